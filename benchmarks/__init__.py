@@ -1,0 +1,1 @@
+"""Speed and memory trials. Run one with `python -m benchmarks.NAME`."""

@@ -1,0 +1,47 @@
+"""The `shortlist` command.
+
+Each module here is a verb with a function `command`, and imports its work inside that function
+so that `--help` stays quick.
+"""
+
+import pkgutil
+import sys
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+from shortlist import __version__
+from shortlist.errors import ShortlistError
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"shortlist {__version__}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Compile ranking models and serve them."""
+
+
+def main() -> None:
+    app = typer.Typer(
+        callback=_root,
+        add_completion=False,
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for module in pkgutil.iter_modules(__path__):
+        if not module.name.startswith("_"):
+            app.command(module.name)(import_module(f"{__name__}.{module.name}").command)
+    try:
+        app(prog_name="shortlist")
+    except ShortlistError as error:
+        sys.exit(f"error: {' '.join(str(error).splitlines())}")

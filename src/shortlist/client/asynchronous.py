@@ -1,0 +1,59 @@
+"""The client for asyncio."""
+
+from functools import cache
+from typing import Any, Self, Unpack
+
+import grpc.aio
+
+from shortlist.client import exchanges
+from shortlist.client.connection import Connection, Options
+from shortlist.client.exchanges import Exchange, RankArguments, ScoreArguments, T
+from shortlist.inputs.frame import Array
+from shortlist.results import Ranking
+from shortlist.schema import Description
+from shortlist.v1.ranking_pb2 import StatusReply
+from shortlist.wire.status import error_of
+
+
+class AsyncClient:
+    """`Client` with methods to await. Make it inside the event loop that uses it."""
+
+    def __init__(self, address: str = "127.0.0.1:8001", **options: Unpack[Options]) -> None:
+        self._connection = Connection(address, **options)
+        self._channel = self._connection.open(grpc.aio)
+        self._method = cache(self._channel.unary_unary)
+
+    async def score(
+        self, model: str, candidates: Any = None, **arguments: Unpack[ScoreArguments]
+    ) -> Array:
+        return await self._send(exchanges.score(model, candidates, **arguments))
+
+    async def rank(
+        self, model: str, candidates: Any = None, **arguments: Unpack[RankArguments]
+    ) -> Ranking:
+        return await self._send(exchanges.rank(model, candidates, **arguments))
+
+    async def describe(self, model: str, version: str | int = "") -> Description:
+        return await self._send(exchanges.describe(model, version))
+
+    async def status(self) -> StatusReply:
+        return await self._send(exchanges.status())
+
+    async def _send(self, exchange: Exchange[T]) -> T:
+        connection = self._connection
+        timeout = connection.timeout if exchange.timeout is None else exchange.timeout
+        method = self._method(exchange.method)
+        try:
+            data = await method(exchange.message, timeout=timeout, metadata=connection.metadata)
+        except grpc.aio.AioRpcError as error:
+            raise error_of(error.code(), error.details() or "", connection.address) from None
+        return exchange.read(data)
+
+    async def close(self) -> None:
+        await self._channel.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()

@@ -1,0 +1,60 @@
+"""The client for threads."""
+
+from functools import cache
+from typing import Any, Self, Unpack
+
+import grpc
+
+from shortlist.client import exchanges
+from shortlist.client.connection import Connection, Options
+from shortlist.client.exchanges import Exchange, RankArguments, ScoreArguments, T
+from shortlist.inputs.frame import Array
+from shortlist.results import Ranking
+from shortlist.schema import Description
+from shortlist.v1.ranking_pb2 import StatusReply
+from shortlist.wire.status import error_of
+
+
+class Client:
+    """One connection to a server. Threads can share it."""
+
+    def __init__(self, address: str = "127.0.0.1:8001", **options: Unpack[Options]) -> None:
+        self._connection = Connection(address, **options)
+        self._channel = self._connection.open(grpc)
+        self._method = cache(self._channel.unary_unary)
+
+    def score(
+        self, model: str, candidates: Any = None, **arguments: Unpack[ScoreArguments]
+    ) -> Array:
+        """As `Model.score`."""
+        return self._send(exchanges.score(model, candidates, **arguments))
+
+    def rank(
+        self, model: str, candidates: Any = None, **arguments: Unpack[RankArguments]
+    ) -> Ranking:
+        """As `Model.rank`. The result also says which versions answered."""
+        return self._send(exchanges.rank(model, candidates, **arguments))
+
+    def describe(self, model: str, version: str | int = "") -> Description:
+        return self._send(exchanges.describe(model, version))
+
+    def status(self) -> StatusReply:
+        return self._send(exchanges.status())
+
+    def _send(self, exchange: Exchange[T]) -> T:
+        connection = self._connection
+        timeout = connection.timeout if exchange.timeout is None else exchange.timeout
+        try:
+            data = self._method(exchange.method)(exchange.message, timeout, connection.metadata)
+        except grpc.RpcError as error:
+            raise error_of(error.code(), error.details() or "", connection.address) from None
+        return exchange.read(data)
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,1 @@
+"""Turns a trainer's model into a bundle. It knows no transport."""

@@ -1,0 +1,109 @@
+"""Reads one column of any library as a `Column`."""
+
+from collections.abc import Sized
+from typing import Any
+
+import numpy as np
+
+from shortlist.inputs.frame import Array, Arrow, Column, Unreadable
+
+_NUMBERS = "biuf"
+
+
+def as_column(values: Any) -> Column:
+    """From a list, an ndarray, or a pandas, polars or Arrow column."""
+    if isinstance(values, list | tuple | range):
+        return _from_list(values)
+    if isinstance(getattr(values, "dtype", None), np.dtype) and values.dtype.kind in _NUMBERS:
+        return plain_numbers(values)
+    if hasattr(values, "to_arrow"):
+        values = values.to_arrow()
+    return _through_arrow(values)
+
+
+def plain_numbers(values: Any) -> Array:
+    """An ndarray in the machine's byte order, with masked entries as NaN."""
+    if type(values) is not np.ndarray:
+        masked = hasattr(values, "mask") and isinstance(values, np.ma.MaskedArray)
+        values = values.astype(np.float64).filled(np.nan) if masked else np.asarray(values)
+    array: Array = values
+    if array.dtype.itemsize > 8:
+        return array.astype(np.float64)
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def _from_list(values: Any) -> Column:
+    if not values or not isinstance(values[0], str):
+        try:
+            array = np.asarray(values)
+        except ValueError:
+            return _through_arrow(values)
+        # numpy reads a mix of signed and unsigned 64-bit integers as floats, which rounds ids.
+        if array.dtype.kind == "f" and values and all(type(v) is int and v >= 0 for v in values):
+            return np.array(values, np.uint64)
+        if array.dtype.kind in _NUMBERS:
+            return array
+    return _through_arrow(values)
+
+
+def _through_arrow(values: Any) -> Column:
+    import pyarrow as pa
+
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return from_arrow(values)
+    try:
+        return from_arrow(pa.array(values, from_pandas=True))
+    except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
+        if isinstance(values, Sized) and all(type(value) in (str, int) for value in values):  # type: ignore[attr-defined]
+            return _mixed_categories(values)
+        return Unreadable(f"expected numbers, text or vectors, all of one kind ({error})"[:300])
+
+
+def _mixed_categories(values: Any) -> Column:
+    import pyarrow as pa
+
+    try:
+        return pa.array([str(value) for value in values], pa.large_string())
+    except UnicodeError:
+        return Unreadable("expected text, found a string that is not valid Unicode")
+
+
+def from_arrow(array: Arrow) -> Column:
+    import pyarrow as pa
+
+    if isinstance(array, pa.ChunkedArray):
+        array = array.chunk(0) if array.num_chunks == 1 else array.combine_chunks()
+    kind = array.type
+    if pa.types.is_large_string(kind):
+        return array
+    if pa.types.is_dictionary(kind):
+        dictionary = array.dictionary
+        if pa.types.is_string_view(dictionary.type):
+            dictionary = dictionary.cast(pa.large_string())
+        return from_arrow(dictionary.take(array.indices))
+    if pa.types.is_string(kind) or pa.types.is_string_view(kind):
+        return array.cast(pa.large_string())
+    if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
+        if array.null_count:
+            return array if pa.types.is_uint64(kind) else array.cast(pa.int64())
+        return array.to_numpy(zero_copy_only=False)
+    if pa.types.is_floating(kind):
+        return array.to_numpy(zero_copy_only=False)
+    if pa.types.is_decimal(kind) or pa.types.is_null(kind):
+        return array.cast(pa.float64()).to_numpy(zero_copy_only=False)
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
+        return _vectors(array)
+    return Unreadable(f"expected numbers, text or vectors, found {kind}; convert it first")
+
+
+def _vectors(lists: Arrow) -> Column:
+    lengths = lists.value_lengths().fill_null(-1).to_numpy()
+    length = int(lengths[0]) if len(lengths) else 0
+    odd = np.flatnonzero((lengths != length) | (lengths < 0))
+    if len(odd):
+        found = "is null" if lengths[odd[0]] < 0 else f"has {lengths[odd[0]]} values, not {length}"
+        return Unreadable(f"expected vectors of one length, but row {odd[0]} {found}; pad them")
+    values = from_arrow(lists.flatten())
+    if not isinstance(values, np.ndarray):
+        return Unreadable("expected vectors of numbers, found text or nulls inside them")
+    return values.reshape(len(lists), length, *values.shape[1:])

@@ -1,0 +1,16 @@
+"""Opens whatever a user calls a model."""
+
+from os import PathLike
+from pathlib import Path
+
+from shortlist.runtime.bundle import read_bundle
+from shortlist.runtime.model import Model
+
+
+def load(model: object) -> Model:
+    """Open a bundle folder, or compile a trainer's file or in-memory model without writing it."""
+    if isinstance(model, str | PathLike) and Path(model).is_dir():
+        return Model(read_bundle(Path(model)))
+    from shortlist.compiler.driver import build
+
+    return Model(build(model))

@@ -1,0 +1,1 @@
+"""Drives a server with requests and reports what it saw."""

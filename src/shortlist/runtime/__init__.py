@@ -1,0 +1,1 @@
+"""Opens bundles and scores with them. It knows no compiler and no transport."""

@@ -1,0 +1,1 @@
+"""Scores tree ensembles from portable tables."""

@@ -1,0 +1,1 @@
+"""A transport-neutral core, and thin faces in front of it."""

@@ -1,0 +1,61 @@
+"""Score and Rank replies to and from bytes."""
+
+import numpy as np
+
+from shortlist.inputs.frame import Array, Column
+from shortlist.results import Ranking, Scores, ids_at
+from shortlist.v1 import ranking_pb2 as pb
+from shortlist.wire.tensors import read_column, write_column
+
+
+def write_reply(answer: Scores | Ranking, packed: bool) -> bytes:
+    reply = pb.Reply(outputs=answer.outputs, versions=answer.versions)
+    if answer.flags or answer.fresh or answer.unknown:
+        reply.MergeFrom(pb.Reply(flags=answer.flags, fresh=answer.fresh, unknown=answer.unknown))
+    for name, values in answer.stages.items():
+        _write_scores(values, reply.stages.add(name=name), packed)
+    if isinstance(answer, Scores):
+        _write_scores(answer.values, reply, packed)
+        return reply.SerializeToString()
+    _write_scores(answer.scores, reply, packed)
+    if answer.unknown:
+        reply.unscored.extend(answer.indices[~answer.scored].tolist())
+    if packed:
+        write_column(answer.indices.astype(np.uint32), reply.packed_indices)
+    else:
+        reply.indices.extend(answer.indices.tolist())
+        reply.ids.extend(map(str, answer.ids or ()))
+    return reply.SerializeToString()
+
+
+def _write_scores(values: Array, message: pb.Reply | pb.Reply.Stage, packed: bool) -> None:
+    if packed:
+        write_column(values, message.packed_scores)
+    else:
+        message.scores.extend(values.ravel().tolist())
+
+
+def read_scores(data: bytes) -> Array:
+    return _array(pb.Reply.FromString(data).packed_scores)
+
+
+def read_ranking(data: bytes, ids: Column | None) -> Ranking:
+    reply = pb.Reply.FromString(data)
+    indices = _array(reply.packed_indices).astype(np.int64)
+    return Ranking(
+        indices,
+        _array(reply.packed_scores),
+        ~np.isin(indices, reply.unscored) if reply.unscored else np.ones(len(indices), bool),
+        None if ids is None else ids_at(ids, indices),
+        outputs=tuple(reply.outputs),
+        versions=dict(reply.versions),
+        flags=tuple(reply.flags),
+        fresh=reply.fresh,
+        unknown=reply.unknown,
+        stages={stage.name: _array(stage.packed_scores) for stage in reply.stages},
+    )
+
+
+def _array(column: pb.Column) -> Array:
+    """A copy, because a view of the message would be read-only."""
+    return np.array(read_column(column))

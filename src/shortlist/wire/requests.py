@@ -1,0 +1,153 @@
+"""Score and Rank requests to and from bytes.
+
+Protobuf would copy a large matrix twice on each side. It is the first field of the first field, so
+it is written ahead of the rest here, and read in place when it arrives there.
+"""
+
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from shortlist.errors import InputError, TooLargeError
+from shortlist.inputs.frame import EMPTY, Frame
+from shortlist.inputs.request import Call, Request, as_id, as_ids
+from shortlist.inputs.tables import as_context, as_frame
+from shortlist.v1 import ranking_pb2 as pb
+from shortlist.wire.plain import from_value
+from shortlist.wire.tensors import read_column, read_table, write_column, write_table
+
+_FIRST_FIELD = 0x0A
+_IN_PLACE_BYTES = 32 << 10
+MAX_COLUMNS = 100_000
+
+
+def write_call(call: Call) -> bytes:
+    request = call.request
+    if call.top_k is not None and not 0 <= call.top_k < 2**32:
+        raise InputError(f"expected top_k as a count from 0, or none for all, found {call.top_k}")
+    message = pb.Request(
+        model=call.model,
+        version=call.version,
+        raw=request.raw,
+        top_k=call.top_k,
+        output=call.output,
+        stages=request.stages,
+    )
+    if request.ids is not None:
+        write_column(request.ids, message.packed_ids)
+    if request.user is not None:
+        if isinstance(request.user, int) and abs(request.user) < 2**53:
+            message.user.number_value = request.user
+        else:
+            message.user.string_value = str(request.user)
+    for frame, table in (
+        (request.context, message.packed_context),
+        (request.items, message.packed_items),
+    ):
+        if frame is not None and frame.width and (matrix := write_table(frame, table)) is not None:
+            table.matrix = matrix.tobytes()
+
+    rows = pb.Table()
+    matrix = write_table(request.candidates, rows)
+    data = b"" if matrix is None else matrix.data
+    inner, rest = _header(len(data)), rows.SerializeToString()
+    outer = _header(len(inner) + len(data) + len(rest))
+    return b"".join((outer, inner, data, rest, message.SerializeToString()))
+
+
+def read_call(data: bytes, max_candidates: int) -> Call:
+    try:
+        message, table, matrix = _parse(data)
+    except DecodeError:
+        raise InputError("expected a shortlist.v1.Request, found bytes that are not one") from None
+    has = {field.name for field, _ in message.ListFields()}
+    if table is not None:
+        has.add("packed_rows")
+    for part in "rows", "context", "ids", "items":
+        if part in has and f"packed_{part}" in has:
+            raise InputError(f"expected {part} or packed_{part}, found both")
+    _check_size(message, table, has, max_candidates)
+
+    request = Request(
+        _frame(message.rows, table, matrix),
+        _context(message, has),
+        _ids(message, has),
+        as_id(from_value(message.user)) if "user" in has else None,
+        _frame(message.items, message.packed_items if "packed_items" in has else None)
+        if "items" in has or "packed_items" in has
+        else None,
+        message.raw,
+        message.stages,
+    )
+    top_k = message.top_k if "top_k" in has else None
+    packed = "packed_rows" in has or "packed_ids" in has
+    return Call(message.model, request, message.version, top_k, message.output or None, packed)
+
+
+def check_candidates(count: int, most: int) -> None:
+    if count > most:
+        raise TooLargeError(f"expected at most {most} candidates, found {count}; split the request")
+
+
+def _check_size(message: pb.Request, table: pb.Table | None, has: set[str], most: int) -> None:
+    """Refuse by the counts alone, before anything is built per row or column."""
+    tables = [getattr(message, name) for name in ("packed_context", "packed_items") if name in has]
+    for part in tables if table is None else [table, *tables]:
+        check_candidates(part.rows, most)
+        if len(part.names) + len(part.columns) > MAX_COLUMNS:
+            raise TooLargeError(f"expected at most {MAX_COLUMNS} columns")
+    for name in has.intersection(("rows", "ids", "items")):
+        check_candidates(len(getattr(message, name)), most)
+
+
+def _frame(rows: Any, table: pb.Table | None, matrix: memoryview | None = None) -> Frame:
+    return as_frame(list(map(from_value, rows))) if table is None else read_table(table, matrix)
+
+
+def _context(message: pb.Request, has: set[str]) -> Frame:
+    if "context" in has:
+        return as_context({name: from_value(v) for name, v in message.context.fields.items()})
+    if "packed_context" not in has:
+        return EMPTY
+    context = read_table(message.packed_context)
+    if context.names is None or (context.width and context.rows != 1):
+        raise InputError("expected packed_context as one row of named columns")
+    return context
+
+
+def _ids(message: pb.Request, has: set[str]) -> Any:
+    if "packed_ids" in has:
+        return as_ids(read_column(message.packed_ids))
+    return as_ids(list(map(from_value, message.ids))) if "ids" in has else None
+
+
+def _parse(data: bytes) -> tuple[pb.Request, pb.Table | None, memoryview | None]:
+    if len(data) > _IN_PLACE_BYTES:
+        table_start, table_end = _first_field(data, 0)
+        start, end = _first_field(data, table_start)
+        if 0 < table_start < start <= end <= table_end <= len(data):
+            message = pb.Request.FromString(data[table_end:])
+            table = pb.Table.FromString(data[end:table_end])
+            if not table.matrix and not message.HasField("packed_rows"):
+                return message, table, memoryview(data)[start:end]
+    message = pb.Request.FromString(data)
+    return message, message.packed_rows if message.HasField("packed_rows") else None, None
+
+
+def _header(length: int) -> bytes:
+    header = [_FIRST_FIELD]
+    while length > 127:
+        header.append(length & 127 | 128)
+        length >>= 7
+    return bytes((*header, length))
+
+
+def _first_field(data: bytes, at: int) -> tuple[int, int]:
+    """Where the content of field 1 starts and ends if that field begins at `at`, else (0, 0)."""
+    length = 0
+    if data[at] == _FIRST_FIELD:
+        for index, byte in enumerate(data[at + 1 : at + 6]):
+            length |= (byte & 127) << 7 * index
+            if byte < 128:
+                return at + index + 2, at + index + 2 + length
+    return 0, 0
