@@ -1,0 +1,63 @@
+"""What a CatBoost model's metadata says about its outputs."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from shortlist.compiler.trees.readers.checks import expect, unknown_objective
+from shortlist.runtime.trees.settings import Transform
+
+_LOSSES = {
+    Transform("sigmoid"): (
+        "Logloss CrossEntropy Focal MultiClassOneVsAll MultiLogloss MultiCrossEntropy"
+    ),
+    Transform("softmax"): "MultiClass",
+    Transform("exp"): "Poisson Tweedie",
+    Transform("uncertainty"): "RMSEWithUncertainty",
+    Transform(): (
+        "RMSE RMSPE MAE MAPE Quantile MultiQuantile Expectile LogLinQuantile Lq Huber LogCosh Cox "
+        "SurvivalAft MultiRMSE MultiRMSEWithMissingValues PairLogit PairLogitPairwise YetiRank "
+        "YetiRankPairwise QueryRMSE QuerySoftMax QueryCrossEntropy GroupQuantile LambdaMart "
+        "StochasticFilter StochasticRank Combination"
+    ),
+}
+_TRANSFORMS = {loss: transform for transform, names in _LOSSES.items() for loss in names.split()}
+
+
+def section(info: Mapping[str, Any], key: str) -> Mapping[str, Any]:
+    value = info.get(key) or {}
+    parsed: Mapping[str, Any] = json.loads(value) if isinstance(value, str) else value
+    return parsed
+
+
+def loss_of(info: Mapping[str, Any]) -> str:
+    """Empty if the model does not say."""
+    loss = section(info, "loss_function") or section(info, "params").get("loss_function") or {}
+    return str(loss if isinstance(loss, str) else loss.get("type", "")).partition(":")[0]
+
+
+def transform_of(info: Mapping[str, Any], dimensions: int) -> Transform:
+    loss = loss_of(info)
+    if loss in _TRANSFORMS:
+        expect(loss != "RMSEWithUncertainty" or dimensions == 2, "a mean and a variance")
+        return _TRANSFORMS[loss]
+    if loss and "User" not in loss:
+        raise unknown_objective("CatBoost", loss)
+    # Under the user's own loss, or none, CatBoost's classifier still gives probabilities.
+    if _classes(info):
+        return Transform("sigmoid" if dimensions == 1 else "softmax")
+    return Transform()
+
+
+def labels_of(info: Mapping[str, Any]) -> list[object]:
+    """The class of each output, where known."""
+    classes = _classes(info)
+    names = classes.get("class_names")
+    labels = [int(label) for label in classes.get("class_to_label") or ()]
+    if loss_of(info) in ("MultiLogloss", "MultiCrossEntropy"):
+        return list(names or ())
+    return [names[label] if names else label for label in labels]
+
+
+def _classes(info: Mapping[str, Any]) -> Mapping[str, Any]:
+    return section(info, "class_params") or section(info, "multiclass_params")

@@ -1,0 +1,167 @@
+"""Checks a forest once, so that nothing after the readers has to, and drops what no row reaches.
+
+Afterwards every index is in range, a tree of n nodes has n + 1 leaves, each reached by one path,
+and every test is used.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from shortlist.compiler.trees.forest import Forest, Linear, Tests, Tree
+from shortlist.compiler.trees.readers.checks import MAX_OBLIVIOUS_DEPTH, expect
+from shortlist.errors import some
+from shortlist.inputs.frame import Array
+
+
+def validated(forest: Forest) -> Forest:
+    _check_header(forest)
+    forest = _without_unused_tests(replace(forest, trees=_reachable(forest.trees)))
+    _check_leaves(forest)
+    _check_tests(forest)
+    return forest
+
+
+def _joined(arrays: Iterable[Array], dtype: type = np.int64) -> Array:
+    return np.concatenate([np.empty(0, dtype), *arrays], axis=None)
+
+
+def _within(indices: Array, count: int | Array) -> bool:
+    return bool(((indices >= 0) & (indices < count)).all())
+
+
+def _check_header(forest: Forest) -> None:
+    names = Counter(spec.name for spec in forest.inputs)
+    twice = [name for name, count in names.items() if count > 1]
+    expect(names, "at least one input")
+    expect(not twice, f"distinct input names, found {some(twice)} twice")
+    for name in (*names, *forest.outputs, *(n for c in forest.codings for n in c.names)):
+        name.encode()  # JSON can hold a lone surrogate, or no text at all, where a name belongs.
+    expect(forest.outputs and forest.bias.shape == (len(forest.outputs),), "one bias per output")
+    expect(np.isfinite(forest.bias).all(), "a finite bias")
+    expect(np.isfinite(forest.transform.slope), "a finite slope")
+
+
+def _reachable(trees: Sequence[Tree]) -> tuple[Tree, ...]:
+    """Walks all the trees at once, a level at a time, with nodes and leaves numbered throughout."""
+    linked = {at: tree.children for at, tree in enumerate(trees) if tree.children is not None}
+    if not linked:
+        return tuple(trees)
+    nodes = np.array([len(children) for children in linked.values()])
+    leaves = np.array([len(trees[at].leaves) for at in linked])
+    expect(
+        nodes.all() and nodes.tolist() == [len(trees[at].tests) for at in linked], "a test a node"
+    )
+    first_node, first_leaf = np.cumsum(nodes) - nodes, np.cumsum(leaves) - leaves
+    owner = np.repeat(np.arange(len(linked)), nodes)[:, None]
+    local = np.concatenate(list(linked.values()))
+    children = np.where(local < 0, local - first_leaf[owner], local + first_node[owner])
+    sound = ((local < nodes[owner]) & (~local < leaves[owner])).all(axis=1)
+
+    live = _visit(children, sound, first_node, int(leaves.sum()))
+    if live.all():
+        return tuple(trees)
+    live_nodes, live_leaves = live[: len(children)], live[len(children) :][::-1]
+    node_rank, leaf_rank = np.cumsum(live_nodes), np.cumsum(live_leaves)
+    kept, owner = children[live_nodes], owner[live_nodes]
+    node_start = np.append(node_rank[first_node] - 1, len(kept))
+    # Each tree before this one has one leaf more than it has nodes.
+    to_leaf = ~(leaf_rank[np.maximum(~kept, 0)] - 1 - node_start[owner] - owner)
+    renumbered = np.where(kept < 0, to_leaf, node_rank[np.maximum(kept, 0)] - 1 - node_start[owner])
+
+    result = list(trees)
+    for place, at in enumerate(linked):
+        tree = trees[at]
+        expect(tree.linear is None, "every node of a linear model to be reachable")
+        tests = tree.tests[live_nodes[first_node[place] :][: nodes[place]]]
+        values = tree.leaves[live_leaves[first_leaf[place] :][: leaves[place]]]
+        links = renumbered[node_start[place] : node_start[place + 1]]
+        result[at] = Tree(tests, values, links, tree.output)
+    return tuple(result)
+
+
+def _visit(children: Array, sound: Array, roots: Array, leaves: int) -> Array:
+    """Which nodes and leaves are reached. Leaf i is at ~i, so a child is its own index."""
+    live = np.zeros(len(children) + leaves, bool)
+    live[roots] = True
+    level, visits = roots, len(roots)
+    while len(level) and visits <= len(live):
+        expect(sound[level].all(), "the children of a node to be in its tree")
+        below = children[level].ravel()
+        live[below] = True
+        level, visits = below[below >= 0], visits + len(below)
+    expect(visits == live.sum(), "trees, found a cycle or a node with two parents")
+    return live
+
+
+def _without_unused_tests(forest: Forest) -> Forest:
+    tests = forest.tests
+    count = len(tests.feature)
+    expect(count == len(tests.border) == len(tests.missing), "a border for each split")
+    in_keys = [np.array(combination.tests, np.int64) for combination in forest.combinations]
+    wanted = _joined([tree.tests for tree in forest.trees] + in_keys)
+    expect(_within(wanted, count), "the trees to use only splits that the model has")
+    used = np.zeros(count, bool)
+    used[wanted] = True
+    if used.all():
+        return forest
+    rank = np.cumsum(used) - 1
+    return replace(
+        forest,
+        tests=Tests(
+            tests.feature[used],
+            tests.border[used],
+            tests.missing[used],
+            tests.zero_is_missing[used],
+            {int(rank[at]): members for at, members in tests.members.items() if used[at]},
+        ),
+        trees=tuple(
+            Tree(rank[t.tests], t.leaves, t.children, t.output, t.linear) for t in forest.trees
+        ),
+        combinations=tuple(
+            replace(combination, tests=tuple(rank[own].tolist()))
+            for combination, own in zip(forest.combinations, in_keys, strict=True)
+        ),
+    )
+
+
+def _check_leaves(forest: Forest) -> None:
+    for tree in forest.trees:
+        count, width = tree.leaves.shape
+        expect(0 <= tree.output <= len(forest.bias) - width, "trees to feed outputs that exist")
+        if tree.children is None:
+            depth = len(tree.tests)
+            expect(depth <= MAX_OBLIVIOUS_DEPTH and count == 1 << depth, "2**depth leaves a tree")
+        if tree.linear is not None:
+            _check_linear(tree.linear, count, len(forest.inputs))
+    values = _joined((tree.leaves for tree in forest.trees), np.float64)
+    expect(np.isfinite(np.abs(values).sum()), "leaves that are finite, and whose sum is")
+
+
+def _check_linear(linear: Linear, leaves: int, inputs: int) -> None:
+    expect(
+        len(linear.constant) == len(linear.start) - 1 == leaves
+        and linear.start[-1] == len(linear.feature) == len(linear.coefficient)
+        and (np.diff(linear.start) >= 0).all(),
+        "a constant for each linear leaf, and a coefficient for each of its features",
+    )
+    expect(_within(linear.feature, inputs), "linear leaves to use only the model's inputs")
+    expect(
+        np.isfinite(linear.constant).all() and np.isfinite(linear.coefficient).all(),
+        "finite linear leaves",
+    )
+
+
+def _check_tests(forest: Forest) -> None:
+    tests, inputs = forest.tests, len(forest.inputs)
+    features = inputs + sum(combination.values.shape[1] for combination in forest.combinations)
+    expect(_within(tests.feature, features), f"splits on the model's {inputs} inputs only")
+    expect(not np.isnan(tests.border).any(), "thresholds that are numbers")
+    coded = {coding.input for coding in forest.codings}
+    expect(
+        coded == {at for at, spec in enumerate(forest.inputs) if spec.dtype == "category"}
+        and coded.issuperset(tests.feature[list(tests.members)].tolist()),
+        "categorical splits on categorical inputs only",
+    )
