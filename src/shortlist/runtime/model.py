@@ -1,17 +1,22 @@
 """A loaded model."""
 
-from functools import lru_cache
+from collections.abc import Sequence
+from functools import lru_cache, partial
 from typing import Any, Unpack
 
 import numpy as np
 
-from shortlist.inputs.binding import Binding, bind
-from shortlist.inputs.frame import Array, Frame
+from shortlist.errors import InputError, some
+from shortlist.inputs.frame import Array, Column
 from shortlist.inputs.request import Arguments, Request, as_request
 from shortlist.results import Ranking, Scores, rank
 from shortlist.runtime.bundle import Bundle
-from shortlist.runtime.engine import Batch, open_engine
-from shortlist.schema import Id, Scope
+from shortlist.runtime.engine import Batch, StoredScope, open_engine
+from shortlist.runtime.profiles.encoding import Encoder
+from shortlist.runtime.profiles.lookup import Found, find_fresh, find_stored, find_user
+from shortlist.runtime.profiles.plans import Plan, make_plan
+from shortlist.runtime.profiles.table import open_tables
+from shortlist.schema import Id
 
 LAYOUTS = 32
 """How many ways of laying out a request a model remembers."""
@@ -21,24 +26,18 @@ class Model:
     """Immutable, and safe to call from several threads. Get one from `shortlist.load`."""
 
     def __init__(self, bundle: Bundle) -> None:
-        self.schema = schema = bundle.schema
+        self.kind = bundle.kind
+        self.schema = bundle.schema
         self.provenance = bundle.provenance
-        self.size = sum(map(len, bundle.files.values()))
+        self.tables = open_tables(bundle)
         self.engine = open_engine(bundle)
-
-        # A closure, not a method: a cycle through self would keep a retired model in memory.
-        @lru_cache(LAYOUTS)
-        def binding(
-            names: tuple[str, ...] | None,
-            width: int,
-            shared: tuple[str, ...],
-            by_id: frozenset[Scope],
-        ) -> Binding:
-            return bind(
-                schema, Frame(0, np.empty((0, width)), names), Frame(0, names=shared), by_id
-            )
-
-        self._binding = binding
+        self.size = sum(map(len, bundle.files.values()))
+        self.size += sum(table.layout.size for table in self.tables.values())
+        items = self.tables.get("item")
+        self.attribute_names = () if items is None else tuple(items.attributes.arrays)
+        self._encode_items = Encoder(self.engine, self.schema, "item")
+        # Not a cached method: a cycle through self would keep a retired model in memory.
+        self._plan = lru_cache(LAYOUTS)(partial(make_plan, self.schema))
 
     def score(self, candidates: Any = None, **arguments: Unpack[Arguments]) -> Array:
         """Scores in input order: shape (n,) for one output and (n, k) for several."""
@@ -58,24 +57,95 @@ class Model:
         return rank(self.evaluate(request), request.ids, top_k, output)
 
     def evaluate(self, request: Request) -> Scores:
-        candidates, outputs, rows = request.candidates, self.schema.outputs, request.rows
+        candidates, context, rows = request.candidates, request.context, request.rows
         if not rows and not candidates.width:
-            return self._nothing()
-        binding = self._binding(
-            candidates.names, candidates.width, request.context.names, frozenset()
+            return Scores(self._blank(0), outputs=self.schema.outputs)
+        plan = self._plan(
+            candidates.names,
+            candidates.width,
+            context.names,
+            request.ids is not None,
+            request.user is not None,
         )
         if not rows:
-            return self._nothing()
-        batch = Batch(rows, binding, candidates, request.context, raw=request.raw)
-        return Scores(self.engine.run(batch), outputs=outputs)
-
-    def _nothing(self) -> Scores:
-        outputs = self.schema.outputs
-        return Scores(np.empty((0, len(outputs)) if len(outputs) > 1 else 0), outputs=outputs)
+            return Scores(self._blank(0), outputs=self.schema.outputs)
+        if self.tables:
+            return self._evaluate_with_profiles(plan.completed(request), plan)
+        batch = Batch(rows, plan.binding, candidates, context, None, None, request.raw)
+        return Scores(self.engine.run(batch), outputs=self.schema.outputs)
 
     def verify(self) -> None:
         """Check every byte of the id tables now, instead of when a request first needs it."""
+        for table in self.tables.values():
+            table.verify()
 
-    def sample_ids(self, scope: Scope, count: int) -> tuple[Id, ...]:
+    def sample_ids(self, scope: StoredScope, count: int) -> tuple[Id, ...]:
         """Up to `count` ids that have a profile, spread over the table."""
-        return ()
+        return self.tables[scope].sample_ids(count) if scope in self.tables else ()
+
+    def attributes(self, names: Sequence[str], ids: Column) -> tuple[dict[str, Array], Array]:
+        """Item columns that the bundle keeps, and which ids it has. The other rows are zeros."""
+        unknown = [name for name in names if name not in self.attribute_names]
+        if unknown or "item" not in self.tables:
+            raise InputError(
+                f"the model keeps no item attribute {some(unknown)}, only "
+                f"{some(self.attribute_names, 20) or 'none'}; compile it with --attributes"
+            )
+        return self.tables["item"].attributes_of(names, ids)
+
+    def _evaluate_with_profiles(self, request: Request, plan: Plan) -> Scores:
+        user, items = self._user(request, plan), self._items(request, plan)
+        batch = Batch(
+            request.rows,
+            plan.binding,
+            request.candidates,
+            request.context,
+            items.cached,
+            user.cached,
+            request.raw,
+        )
+        unscored = items.unscored
+        return Scores(
+            self.engine.run(batch) if unscored is None else self._run_without(batch, unscored),
+            unscored,
+            outputs=self.schema.outputs,
+            fresh=user.fresh + items.fresh,
+            unknown=user.unknown + items.unknown,
+        )
+
+    def _user(self, request: Request, plan: Plan) -> Found:
+        if request.user is None or "user" not in plan.binding.stored:
+            return Found(None, fresh=int("user" in self.tables))
+        return find_user(self.tables["user"], request.user)
+
+    def _items(self, request: Request, plan: Plan) -> Found:
+        key, items = self.schema.item_key, request.items
+        if key is None:
+            return Found(None)
+        if "item" not in plan.binding.stored:
+            if items is not None and items.rows:
+                raise InputError("found item profiles both as columns and in items; keep one")
+            return Found(None, fresh=request.rows)
+        if items is None or not items.rows:
+            return find_stored(self.tables["item"], request.ids)
+        return find_fresh(self.tables["item"], request.ids, items, key.column, self._encode_items)
+
+    def _run_without(self, batch: Batch, unscored: Array) -> Array:
+        kept = np.flatnonzero(~unscored)
+        if not len(kept):
+            return self._blank(len(unscored))
+        batch.rows, batch.candidates = len(kept), batch.candidates.take(kept)
+        try:
+            scores = self.engine.run(batch)
+        except InputError as error:
+            if error.row is None or error.column in batch.binding.context:
+                raise
+            raise InputError(error.reason, int(kept[error.row]), error.column) from None
+        values = self._blank(len(unscored), scores.dtype)
+        values[kept] = scores
+        return values
+
+    def _blank(self, rows: int, dtype: Any = np.float64) -> Array:
+        outputs = len(self.schema.outputs)
+        shape = (rows, outputs) if outputs > 1 else (rows,)
+        return np.full(shape, np.nan, np.promote_types(dtype, np.float32))

@@ -1,0 +1,1 @@
+"""User and item profiles, stored by id as the tensors that an engine made of them."""

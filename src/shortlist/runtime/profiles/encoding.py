@@ -1,0 +1,71 @@
+"""Turns rows of profiles into tensors, alike for a table on disk and for a request."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from shortlist.errors import InputError, some
+from shortlist.inputs.binding import Binding, Names
+from shortlist.inputs.frame import EMPTY, Array, Column, Frame
+from shortlist.inputs.request import as_ids
+from shortlist.runtime.engine import Batch, Engine, StoredScope
+from shortlist.runtime.profiles.ids import Ids, as_text, narrowest
+from shortlist.schema import Input, Schema
+
+
+def key_input(schema: Schema, scope: StoredScope) -> Input | None:
+    """The input that is the id itself, as when the model has an embedding for each id."""
+    key = schema.item_key if scope == "item" else schema.user_key
+    inputs = schema.scoped(scope)
+    position = None if key is None else Names([spec.name for spec in inputs]).find(key.column)
+    return None if position is None else inputs[position]
+
+
+def ids_as_input(ids: Ids, spec: Input) -> Column:
+    """The same values, whether the ids came as integers or as text."""
+    return as_text(ids) if spec.dtype == "category" else narrowest(ids)
+
+
+def column_position(names: tuple[str, ...] | None, name: str, purpose: str) -> int:
+    position = Names(names or ()).find(name)
+    if position is None:
+        found = some(names or (), 10) or "no names"
+        raise InputError(f"expected a column {name!r} for {purpose}, found {found}")
+    return position
+
+
+def read_ids(profiles: Frame, key: str) -> Ids:
+    column = profiles.column(column_position(profiles.names, key, "the ids"))
+    if isinstance(column, np.ndarray) and column.dtype.kind == "f" and np.isnan(column).any():
+        raise InputError(
+            "expected an id, found a null", int(np.argwhere(np.isnan(column))[0, 0]), key
+        )
+    return as_ids(column, key)
+
+
+class Encoder:
+    def __init__(self, engine: Engine, schema: Schema, scope: StoredScope) -> None:
+        self._engine, self._scope = engine, scope
+        self._key = key_input(schema, scope)
+        # An engine keeps a plan for each binding, so each layout gets only one.
+        self._binding = lru_cache(8)(lambda names: _bind(schema, scope, names))
+
+    def __call__(self, profiles: Frame, ids: Ids | None = None) -> dict[str, Array]:
+        binding = self._binding(profiles.names)
+        if self._key is not None and ids is not None:
+            at = binding.candidates[self._key.name]
+            if at in profiles.others:
+                others = {**profiles.others, at: ids_as_input(ids, self._key)}
+                profiles = Frame(profiles.rows, profiles.matrix, profiles.names, others)
+        return self._engine.encode(self._scope, Batch(profiles.rows, binding, profiles, EMPTY))
+
+
+def _bind(schema: Schema, scope: StoredScope, names: tuple[str, ...] | None) -> Binding:
+    inputs = schema.scoped(scope)
+    positions = Names(names or (), [spec.name for spec in schema.inputs]).positions(inputs)
+    if missing := [spec.name for spec in inputs if spec.used and spec.name not in positions]:
+        raise InputError(
+            f"the {scope} profile lacks {len(missing)} of the inputs: {some(missing)}; "
+            f"found {some(names or ()) or 'no names'}; give the whole profile"
+        )
+    return Binding(positions, {}, frozenset())
