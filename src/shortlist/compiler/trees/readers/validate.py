@@ -5,12 +5,13 @@ and every test is used.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from shortlist.compiler.trees.forest import Forest, Linear, Tests, Tree
+from shortlist.compiler.trees.readers.arrays import joined
 from shortlist.compiler.trees.readers.checks import MAX_OBLIVIOUS_DEPTH, expect
 from shortlist.errors import some
 from shortlist.inputs.frame import Array
@@ -22,10 +23,6 @@ def validated(forest: Forest) -> Forest:
     _check_leaves(forest)
     _check_tests(forest)
     return forest
-
-
-def _joined(arrays: Iterable[Array], dtype: type = np.int64) -> Array:
-    return np.concatenate([np.empty(0, dtype), *arrays], axis=None)
 
 
 def _within(indices: Array, count: int | Array) -> bool:
@@ -101,7 +98,7 @@ def _without_unused_tests(forest: Forest) -> Forest:
     count = len(tests.feature)
     expect(count == len(tests.border) == len(tests.missing), "a border for each split")
     in_keys = [np.array(combination.tests, np.int64) for combination in forest.combinations]
-    wanted = _joined([tree.tests for tree in forest.trees] + in_keys)
+    wanted = joined([tree.tests for tree in forest.trees] + in_keys)
     expect(_within(wanted, count), "the trees to use only splits that the model has")
     used = np.zeros(count, bool)
     used[wanted] = True
@@ -136,7 +133,7 @@ def _check_leaves(forest: Forest) -> None:
             expect(depth <= MAX_OBLIVIOUS_DEPTH and count == 1 << depth, "2**depth leaves a tree")
         if tree.linear is not None:
             _check_linear(tree.linear, count, len(forest.inputs))
-    values = _joined((tree.leaves for tree in forest.trees), np.float64)
+    values = joined((tree.leaves.ravel() for tree in forest.trees), np.float64)
     expect(np.isfinite(np.abs(values).sum()), "leaves that are finite, and whose sum is")
 
 

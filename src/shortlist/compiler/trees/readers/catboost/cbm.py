@@ -10,6 +10,7 @@ from enum import IntEnum
 import numpy as np
 
 from shortlist.compiler.trees.forest import Tree
+from shortlist.compiler.trees.readers.arrays import cut
 from shortlist.compiler.trees.readers.catboost import saved
 from shortlist.compiler.trees.readers.catboost.flat import BYTE, DOUBLE, FLOAT, INT, Record
 from shortlist.compiler.trees.readers.checks import MAX_OBLIVIOUS_DEPTH, expect
@@ -143,16 +144,11 @@ def _trees(model: Record, dimensions: int) -> list[Tree]:
         expect(len(steps) == len(rows) == len(splits), "a step and a leaf for each node")
         expect((rows[~steps.all(axis=1)] < len(leaves)).all(), "a value for each leaf")
         values = leaves[np.minimum(rows, len(leaves) - 1)]
-        parts = zip(_cut(splits, sizes), _cut(steps, sizes), _cut(values, sizes), strict=True)
+        parts = zip(cut(splits, sizes), cut(steps, sizes), cut(values, sizes), strict=True)
         return [_stepped(*part) for part in parts]
     expect((sizes <= MAX_OBLIVIOUS_DEPTH).all(), f"depths of at most {MAX_OBLIVIOUS_DEPTH}")
     expect((1 << sizes).sum() == len(leaves), "as many leaves as the trees have")
-    return list(map(Tree, _cut(splits, sizes), _cut(leaves, 1 << sizes)))
-
-
-def _cut(values: Array, sizes: Array) -> list[Array]:
-    ends = np.cumsum(sizes)
-    return [values[a:b] for a, b in zip((ends - sizes).tolist(), ends.tolist(), strict=True)]
+    return list(map(Tree, cut(splits, sizes), cut(leaves, 1 << sizes)))
 
 
 def _stepped(splits: Array, steps: Array, values: Array) -> Tree:

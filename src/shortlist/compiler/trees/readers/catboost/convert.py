@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from shortlist.compiler.trees.forest import Combination, Forest, Members, Tests, Tree
+from shortlist.compiler.trees.readers.arrays import joined
 from shortlist.compiler.trees.readers.catboost.ctrs import check_tables, lookup_table
 from shortlist.compiler.trees.readers.catboost.objective import labels_of, loss_of, transform_of
 from shortlist.compiler.trees.readers.catboost.saved import Projection, Saved
@@ -71,7 +72,7 @@ class _TestList:
         sizes = np.array([len(borders) for _, borders, _ in self._runs], np.int64)
         return Tests(
             feature=np.repeat(np.array([run[0] for run in self._runs], np.int64), sizes),
-            border=np.concatenate([np.empty(0), *(run[1] for run in self._runs)]),
+            border=joined((run[1] for run in self._runs), np.float64),
             missing=np.repeat(np.array([run[2] for run in self._runs], bool), sizes),
             zero_is_missing=np.zeros(self._count, bool),
             members=self._members,
@@ -103,7 +104,7 @@ def _used_ctrs(model: Saved) -> list[int]:
     """A model that was cut short still lists the CTRs of the trees that it lost."""
     first = sum(len(numeric.borders) for numeric in model.numerics) + len(model.one_hots)
     ends = first + np.cumsum([len(ctr.borders) for ctr in model.ctrs])
-    splits = np.concatenate([np.empty(0, np.int64), *(tree.tests for tree in model.trees)])
+    splits = joined(tree.tests for tree in model.trees)
     owners = np.searchsorted(ends, splits[splits >= first], side="right")
     expect((owners < len(ends)).all(), "the trees to use only splits that the model has")
     return sorted(set(owners.tolist()))

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from shortlist.compiler.trees.readers.arrays import cut
 from shortlist.compiler.trees.readers.catboost import saved
 from shortlist.compiler.trees.readers.checks import MAX_CELLS, expect, limited
 from shortlist.errors import ModelError
@@ -25,8 +26,8 @@ def lookup_table(ctrs: Sequence[saved.Ctr], tables: Tables) -> tuple[Array, Arra
     """The keys and values of a `Combination`, for CTRs that share a projection."""
     own = {ctr.table: tables[ctr.table] for ctr in ctrs}
     keys, rows = np.unique(np.concatenate([t.keys for t in own.values()]), return_inverse=True)
-    ends = np.cumsum([len(table.keys) for table in own.values()])
-    rows_of = dict(zip(own, np.split(rows, ends[:-1]), strict=True))
+    sizes = np.array([len(table.keys) for table in own.values()])
+    rows_of = dict(zip(own, cut(rows, sizes), strict=True))
     limited(len(keys) * len(ctrs), MAX_CELLS, "CTR values")
     values = np.empty((len(keys) + 1, len(ctrs)), np.float32)
     for column, ctr in enumerate(ctrs):

@@ -1,0 +1,48 @@
+"""A LightGBM model in its own terms, whichever file it came from."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from shortlist.compiler.trees.forest import Linear
+from shortlist.inputs.frame import Array
+
+CATEGORICAL, DEFAULT_LEFT = 1, 2
+"""Bits of a node's decision type. Above them is its missing type, an index into the next."""
+MISSING_TYPES = ("None", "Zero", "NaN")
+
+
+@dataclass(frozen=True)
+class SavedTree:
+    feature: Array
+    threshold: Array
+    decision: Array
+    children: Array
+    members: Mapping[int, Array]
+    """The codes that go left, for each categorical node."""
+    leaves: Array
+    linear: Linear | None
+
+
+@dataclass(frozen=True)
+class Seen:
+    """The values that a feature had in training."""
+
+    low: float
+    high: float
+    categorical: bool
+
+
+@dataclass(frozen=True)
+class Saved:
+    names: Sequence[str]
+    objective: str
+    """Its name, then its options, such as `binary sigmoid:1`."""
+    outputs: int
+    averaged: bool
+    trees: Sequence[SavedTree]
+    seen: Mapping[int, Seen]
+    """Lacks constant features, and in old dumps all of them."""
+    declared: frozenset[int]
+    """Features that the training parameters call categorical."""
+    levels: Sequence[Sequence[object]]
+    """The categories of each pandas `category` column, in column order."""

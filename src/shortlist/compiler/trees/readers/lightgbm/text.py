@@ -1,0 +1,109 @@
+"""Parses what `Booster.save_model` writes: a header, then a block of `key=value` lines a tree."""
+
+import json
+import re
+from collections.abc import Mapping
+
+import numpy as np
+
+from shortlist.compiler.trees.forest import Linear
+from shortlist.compiler.trees.readers.checks import expect
+from shortlist.compiler.trees.readers.lightgbm.saved import CATEGORICAL, Saved, SavedTree, Seen
+from shortlist.inputs.frame import Array
+
+Block = Mapping[str, str]
+
+
+def parse_text(text: str) -> Saved:
+    body, ended, footer = text.replace("\r\n", "\n").partition("\nend of trees")
+    head, *blocks = body.split("\nTree=")
+    header = _block(head)
+    if not ended:  # Early versions have no such line.
+        expect(re.search(r"\nfeature.importances:", body), "an 'end of trees' line")
+        footer = body
+    expect(
+        "\nparameters:" not in footer or "\nend of parameters" in footer,
+        "an 'end of parameters' line",
+    )
+    if "tree_sizes" in header:
+        count = len(header["tree_sizes"].split())
+        expect(count == len(blocks), f"{count} trees, found {len(blocks)}")
+    names = header["feature_names"].strip(" ").split(" ")
+    infos = header["feature_infos"].split()
+    expect(len(names) == len(infos) == int(header["max_feature_idx"]) + 1, "a name for each input")
+    declared = re.search(r"\n\[categorical_feature: ([\d,]+)\]", footer)
+    levels = re.search(r"\npandas_categorical:(.*)", footer)
+    return Saved(
+        names=names,
+        objective=header.get("objective", ""),
+        outputs=int(header.get("num_tree_per_iteration") or header["num_class"]),
+        averaged="average_output" in header,
+        trees=[_tree(_block(block.partition("\n\n")[0])) for block in blocks],
+        seen={at: _seen(info) for at, info in enumerate(infos) if info != "none"},
+        declared=frozenset(map(int, declared[1].split(",") if declared else ())),
+        levels=(json.loads(levels[1]) if levels else None) or (),
+    )
+
+
+def _block(text: str) -> Block:
+    return {key: value for key, _, value in (line.partition("=") for line in text.split("\n"))}
+
+
+def _seen(info: str) -> Seen:
+    values = [float(value) for value in info.strip("[]").split(":")]
+    return Seen(min(values), max(values), categorical=not info.startswith("["))
+
+
+def _array(block: Block, key: str, count: int, dtype: type = np.int64) -> Array:
+    words = block.get(key, "").split()
+    if len(words) != count:
+        raise ValueError(f"expected {count} values for a tree's {key}, found {len(words)}")
+    return np.array(words, dtype)
+
+
+def _tree(block: Block) -> SavedTree:
+    leaves = int(block["num_leaves"])
+    nodes = leaves - 1
+    threshold = _array(block, "threshold", nodes, np.float64)
+    decision = _array(block, "decision_type", nodes)
+    sides = [_array(block, side, nodes) for side in ("left_child", "right_child")]
+    return SavedTree(
+        feature=_array(block, "split_feature", nodes),
+        threshold=threshold,
+        decision=decision,
+        children=np.column_stack(sides),
+        members=_members(block, threshold, np.flatnonzero(decision & CATEGORICAL)),
+        leaves=_array(block, "leaf_value", leaves, np.float64),
+        linear=_linear(block, leaves) if int(block.get("is_linear", 0)) else None,
+    )
+
+
+def _members(block: Block, threshold: Array, nodes: Array) -> dict[int, Array]:
+    """The threshold of a categorical node numbers its bitset, a run of 32-bit words."""
+    if not len(nodes):
+        return {}
+    count = int(block["num_cat"])
+    bounds = _array(block, "cat_boundaries", count + 1)
+    words = _array(block, "cat_threshold", bounds[-1], np.uint32)
+    expect(
+        sorted(threshold[nodes].tolist()) == list(range(count))
+        and bounds[0] == 0
+        and (np.diff(bounds) >= 0).all(),
+        "a set of categories for each categorical split",
+    )
+    codes = np.flatnonzero(np.unpackbits(words.view(np.uint8), bitorder="little"))
+    firsts = np.searchsorted(codes, 32 * bounds)
+    return {
+        node: codes[firsts[at] : firsts[at + 1]] - 32 * bounds[at]
+        for node, at in zip(nodes.tolist(), map(int, threshold[nodes]), strict=True)
+    }
+
+
+def _linear(block: Block, leaves: int) -> Linear:
+    start = np.append(0, np.cumsum(_array(block, "num_features", leaves)))
+    return Linear(
+        constant=_array(block, "leaf_const", leaves, np.float64),
+        start=start,
+        feature=_array(block, "leaf_features", start[-1]),
+        coefficient=_array(block, "leaf_coeff", start[-1], np.float64),
+    )

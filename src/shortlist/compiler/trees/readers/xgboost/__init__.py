@@ -1,0 +1,1 @@
+"""XGBoost: JSON and UBJSON hold the same document, which becomes the forest."""
