@@ -1,0 +1,1 @@
+"""Native code, emitted as LLVM IR. It depends on the CPU and on tree shapes, never on numbers."""

@@ -1,0 +1,218 @@
+"""Turns features into bins: how many of the model's borders each value exceeds.
+
+for each panel of 4 neighbouring columns:
+    transpose it to float32
+    for each search on one of those columns:
+        binary search among `fanout` pivots, then count within the bucket
+        for float64 that must stay exact: step over the borders that rounding tied with
+        write the bins, with the missing values settled, to one or two columns
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from shortlist.inputs.frame import Array
+from shortlist.runtime.kernels.code import (
+    F32,
+    F64,
+    I8,
+    I32,
+    I64,
+    Type,
+    Value,
+    Variable,
+    join,
+    vector,
+)
+from shortlist.runtime.kernels.isa import Isa
+from shortlist.runtime.kernels.jit import address, compiled
+from shortlist.runtime.kernels.steps import BINS, BLOCK, ROWS, VALUES, Step, StepCode, aligned
+from shortlist.runtime.kernels.transpose import transpose
+
+MOST_BORDERS = 254
+NAN_BIN = 255
+PANEL = 4
+_SEARCH_WORDS = 10
+
+
+@dataclass(frozen=True)
+class Search:
+    """The borders of one input, and where its bins go. Bins are stored minus 128."""
+
+    input: int
+    borders: Array
+    """float64, ascending."""
+    zero_bin: int
+    """A second bin that counts as missing, or `NAN_BIN`."""
+    columns: tuple[int, int]
+    missing_bins: tuple[int, int]
+    """The bin of a missing value in each column. With only one column, both are the same."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """A matrix of floats that a call passes as an argument."""
+
+    argument: int
+    width: int
+    double: bool
+    exact: bool
+    """Compare float64 values as they are, not rounded to float32."""
+    constant: bool
+    """It has one row, which stands for all documents."""
+
+
+def binning_step(isa: Isa, source: Source, searches: Sequence[tuple[int, Search]]) -> Step:
+    """Each search comes with the column of the source that it reads."""
+    searches = sorted(searches, key=lambda pair: pair[0])
+    words = np.zeros((len(searches), _SEARCH_WORDS), np.int64)
+    tables = [_search_table(isa, search.borders, source.exact) for _, search in searches]
+    memory = aligned(np.concatenate([table for table, _ in tables]))
+    panel, at = -PANEL, address(memory)
+    for row, (column, search), (table, depth) in zip(words, searches, tables, strict=True):
+        fresh = column >= panel + PANEL
+        if fresh:
+            panel = max(min(column, source.width - PANEL), 0)
+        targets = [BINS + BLOCK * target for target in search.columns]
+        row[:] = (column, panel, fresh, at, depth, search.zero_bin, *targets, *search.missing_bins)
+        at += table.nbytes
+    function = compiled(_emit, isa, source.double, source.exact, features=isa.features)
+    fields = (source.argument, source.width >= PANEL, source.constant, words, len(words), memory)
+    return Step(function, fields)
+
+
+def _search_table(isa: Isa, borders: Array, exact: bool) -> tuple[Array, int]:
+    """Rows of `fanout` entries, one per bucket, and how many borders a bucket holds.
+
+    First a row of pivots per level of the binary search, then each bucket's first bin, then the
+    buckets' borders, and then, if `exact`, all borders as float64.
+    """
+    with np.errstate(over="ignore"):
+        narrow = borders.astype(np.float32)
+        if not exact:  # For a float32 x, `x > border` is the same with the border rounded down.
+            narrow = np.where(narrow > borders, np.nextafter(narrow, np.float32(-np.inf)), narrow)
+    depth = len(borders) // isa.fanout
+    padded = np.full(isa.fanout * (depth + 1), np.inf, np.float32)
+    padded[: len(narrow)] = narrow
+    buckets = padded.reshape(isa.fanout, depth + 1)
+    numbers = np.arange(isa.fanout, dtype=np.int32)
+    pivots = buckets[(numbers + np.array(_strides(isa))[:, None] - 1) % isa.fanout, depth]
+    parts = [pivots.ravel(), numbers * (depth + 1), buckets[:, :depth].T.ravel()]
+    if exact:
+        parts.append(np.full(NAN_BIN + 1, np.inf))
+        parts[-1][: len(borders)] = borders
+    return np.concatenate([part.view(np.uint8) for part in parts]), depth
+
+
+def _strides(isa: Isa) -> list[int]:
+    return [isa.fanout >> level for level in range(1, isa.fanout.bit_length())]
+
+
+def _emit(isa: Isa, double: bool, exact: bool) -> StepCode:
+    code = StepCode("binning")
+    argument, wide, constant, searches, count = code.fields(5)
+    matrix, row_stride, column_stride = code.words(code.scratch + argument, 3)
+    row_stride = constant.equals(0).select(row_stride, 0)
+    kind, size = (F64, 8) if double else (F32, 4)
+    by_rows = column_stride.equals(size) & wide.differs(0)
+    padded = code.padded_rows(isa.width)
+    # A constant's bins stay in the scratch memory from the first block on.
+    with code.when(constant.equals(0) | code.start.equals(0)):
+        with code.loop(0, padded) as row:  # Padding repeats the last row, so no read strays.
+            at = matrix + (code.start + row.minimum(code.rows - 1)) * row_stride
+            code.store(at, code.scratch + ROWS + row * 8)
+        end = searches + count * (8 * _SEARCH_WORDS)
+        with code.loop(searches, end, 8 * _SEARCH_WORDS) as search:
+            column, panel, fresh, table, depth = code.words(search, 5)
+            values = code.scratch + VALUES + (column - panel) * (4 * BLOCK)
+            with code.when(by_rows & fresh.differs(0)):
+                _read_panel(code, isa, kind, panel * size, padded)
+            with code.when(by_rows ^ 1):
+                whole = row_stride.equals(size).select(code.rows & -(isa.width // 4), 0)
+                _read_column(code, isa, kind, column * column_stride, values, whole)
+            bins = code.scratch + code.load(I64, search + 48)
+            with code.loop(0, padded, isa.width) as row:
+                found = _search(code, isa, values + row * 4, table, depth)
+                if exact:
+                    code.store(found, bins + row)
+                else:
+                    _settle(code, search, row, found)
+            if exact:
+                borders = table + (depth + len(_strides(isa)) + 1) * (4 * isa.fanout)
+                _refine(code, bins, borders, column * column_stride)
+                with code.loop(0, padded, isa.width) as row:
+                    _settle(code, search, row, code.load(vector(I8, isa.width), bins + row))
+    return code
+
+
+def _row_address(code: StepCode, row: Value) -> Value:
+    return code.load(I64, code.scratch + row * 8 + ROWS)
+
+
+def _read_panel(code: StepCode, isa: Isa, kind: Type, offset: Value, padded: Value) -> None:
+    lanes = isa.width // 4
+    with code.loop(0, padded, lanes) as row:
+        addresses = code.words(code.scratch + row * 8 + ROWS, lanes)
+        rows = [code.load(vector(kind, PANEL), at + offset).to(F32) for at in addresses]
+        for slot, values in enumerate(transpose(rows.__getitem__, PANEL, lanes)):
+            code.store(values, code.scratch + row * 4 + (VALUES + slot * 4 * BLOCK))
+
+
+def _read_column(
+    code: StepCode, isa: Isa, kind: Type, offset: Value, values: Value, whole: Value
+) -> None:
+    """The first `whole` rows are adjacent in memory."""
+    with code.loop(0, whole, isa.width // 4) as row:
+        loaded = code.load(vector(kind, isa.width // 4), _row_address(code, row) + offset)
+        code.store(loaded.to(F32), values + row * 4)
+    with code.loop(whole, code.rows) as row:
+        code.store(code.load(kind, _row_address(code, row) + offset).to(F32), values + row * 4)
+
+
+def _search(code: StepCode, isa: Isa, values: Value, table: Value, depth: Value) -> Value:
+    """The bins of one vector of documents, with `NAN_BIN` for NaN."""
+    lanes, row_bytes = isa.width // 4, 4 * isa.fanout
+    floats = vector(F32, lanes)
+    xs = [code.load(floats, values + part * isa.width) for part in range(4)]
+    buckets = [code.constant(vector(I32, lanes), isa.index_base)] * 4
+
+    def exceed(row: Value) -> list[Value]:
+        return [x > isa.permute(row, at).view(floats) for x, at in zip(xs, buckets, strict=True)]
+
+    for level, stride in enumerate(_strides(isa)):
+        if level:
+            masks = exceed(table + level * row_bytes)
+        else:
+            masks = [x > code.load(F32, table).splat(lanes) for x in xs]
+        step = stride * isa.index_unit
+        buckets = [isa.add_where(m, at, step) for m, at in zip(masks, buckets, strict=True)]
+    firsts = table + len(_strides(isa)) * row_bytes
+    bins = [
+        Variable(x.is_nan().select(at.like(NAN_BIN), isa.permute(firsts, at)))
+        for x, at in zip(xs, buckets, strict=True)
+    ]
+    with code.loop(firsts + row_bytes, firsts + (depth + 1) * row_bytes, row_bytes) as row:
+        for count, mask in zip(bins, exceed(row), strict=True):
+            count.value = isa.add_where(mask, count.value, 1)
+    return join([count.value for count in bins]).to(I8)
+
+
+def _refine(code: StepCode, bins: Value, borders: Value, offset: Value) -> None:
+    with code.loop(0, code.rows) as row:
+        x = code.load(F64, _row_address(code, row) + offset)
+        found = Variable(code.load(I8, bins + row).to(I64))
+        with code.as_long_as(lambda: x > code.load(F64, borders + found.value * 8)):
+            found.value += 1
+            code.store(found.value.to(I8), bins + row)
+
+
+def _settle(code: StepCode, search: Value, row: Value, bins: Value) -> None:
+    def byte(word: int) -> Value:
+        return code.load(I8, search + 8 * word).splat(bins.lanes)
+
+    missing = bins.equals(NAN_BIN) | bins.equals(byte(5))
+    for side in 0, 1:
+        column = code.scratch + code.load(I64, search + 8 * (6 + side))
+        code.store(missing.select(byte(8 + side), bins) ^ 128, column + row)

@@ -1,0 +1,41 @@
+"""AVX2. Its byte shuffle reaches 16 bytes, and gives zero for a negative index."""
+
+from collections.abc import Sequence
+from functools import reduce
+from operator import xor
+
+from shortlist.runtime.kernels.code import I8, I32, Value, join, vector
+from shortlist.runtime.kernels.isa.generic import Isa
+
+BYTES = vector(I8, 32)
+
+
+class Avx2(Isa):
+    name = "avx2"
+    features = ("avx2",)
+    width = 32
+    # vpermd reaches 8 entries, but on AMD cores it is 4 times slower than a byte shuffle.
+    fanout = 4
+    index_unit, index_base = 0x04040404, 0x03020100
+    most_leaves = 128
+    differenced = True
+
+    def permute(self, table: Value, index: Value) -> Value:
+        return _shuffle(table, index.view(BYTES)).view(vector(I32, 8))
+
+    def pack(self, masks: Sequence[Value]) -> Value:
+        # Averaging with 0 or 255 shifts a byte right and sets its top bit, in one instruction.
+        code = masks[0].code
+        index = masks[0].to(I8, signed=True) & 128
+        for mask in masks[1:]:
+            index = code.intrinsic("llvm.x86.avx2.pavg.b", BYTES, index, mask.to(I8, signed=True))
+        return (index.view(vector(I32, 8)) >> (8 - len(masks))).view(BYTES)
+
+    def look_up(self, table: Value, leaves: int, index: Sequence[Value]) -> Value:
+        # Every piece up to the leaf's own answers, and their differences cancel to its byte.
+        return reduce(xor, (_shuffle(table + at, index[0] - at) for at in range(0, leaves, 16)))
+
+
+def _shuffle(table: Value, index: Value) -> Value:
+    piece = table.code.load(vector(I8, 16), table)
+    return table.code.intrinsic("llvm.x86.avx2.pshuf.b", BYTES, join([piece, piece]), index)

@@ -1,0 +1,204 @@
+"""Adds up the leaves that a group of trees reached.
+
+Leaves are integers of up to four 7-bit planes. Their sum is exact, so it is the same whichever way
+it is taken: by vector shuffles of the planes, or by scalar loads. Then, in float64,
+
+    score += (sum - offset) * unit
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from shortlist.inputs.frame import Array
+from shortlist.runtime.kernels.code import F64, I8, I16, I32, I64, Value, Variable, vector
+from shortlist.runtime.kernels.indexing import index_bytes
+from shortlist.runtime.kernels.isa import Isa
+from shortlist.runtime.kernels.jit import compiled
+from shortlist.runtime.kernels.steps import (
+    BLOCK,
+    LEAF_PLANE,
+    LEAVES,
+    QUAD,
+    ROWS,
+    VALUES,
+    Step,
+    StepCode,
+    aligned,
+)
+
+PLANE_BITS = 7
+"""One short of a byte, so that the planes of two trees add up before they are widened."""
+MOST_PLANES = 4
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A group's leaves for one output, or what rounding left of an earlier layer's."""
+
+    output: int
+    planes: int
+    unit: float
+    offset: int
+    leaves: Array
+    """uint32 of shape (trees, leaves)."""
+
+
+@dataclass(frozen=True)
+class LinearLeaves:
+    """Leaf i of the group is a constant plus the terms `starts[i]:starts[i + 1]`."""
+
+    output: int
+    values: Array
+    """float64 of shape (trees, leaves, 2): the constant, and the value if a term's input is NaN."""
+    starts: Array
+    inputs: Array
+    """Columns of the call's matrix of linear inputs."""
+    coefficients: Array
+
+
+def summing_steps(isa: Isa, sums: int, layer: Layer) -> list[Step]:
+    trees, leaves = layer.leaves.shape
+    common = (
+        trees,
+        sums + 8 * BLOCK * layer.output,
+        np.array([layer.offset, layer.unit], np.float64),
+    )
+    loads = compiled(_emit_loads, index_bytes(leaves))
+    by_loads = (np.ascontiguousarray(layer.leaves), *common, 4 * leaves)
+    if leaves > isa.most_leaves:
+        return [Step(loads, by_loads)]
+    padded = max(isa.piece, 1 << (leaves - 1).bit_length())
+    shuffles = compiled(_emit_shuffles, isa, padded, layer.planes, features=isa.features)
+    # A shuffle costs about as much as a scalar load, whatever the number of documents.
+    few = min(layer.planes * (padded // isa.piece + 1) // 2, isa.width // 2)
+    by_shuffles = (_planes(isa, layer, padded), *common)
+    return [Step(loads, by_loads, most=few), Step(shuffles, by_shuffles, least=few + 1)]
+
+
+def _planes(isa: Isa, layer: Layer, padded: int) -> Array:
+    trees, leaves = layer.leaves.shape
+    planes = np.zeros((trees, layer.planes, padded), np.uint8)
+    for plane in range(layer.planes):
+        planes[:, plane, :leaves] = layer.leaves >> PLANE_BITS * plane & (1 << PLANE_BITS) - 1
+    if isa.differenced:
+        planes[..., isa.piece :] ^= planes[..., : -isa.piece].copy()
+    return aligned(planes)
+
+
+def _add_to_scores(code: StepCode, total: Value, row: Value) -> None:
+    _, _, sums, scale = code.fields(4)
+    offset, unit = (code.load(F64, scale + at) for at in (0, 8))
+    if total.lanes:
+        offset, unit = offset.splat(total.lanes), unit.splat(total.lanes)
+    target = code.scratch + sums + row * 8
+    code.store(code.load(total.type, target) + (total - offset) * unit, target)
+
+
+def _emit_shuffles(isa: Isa, leaves: int, planes: int) -> StepCode:
+    code = StepCode("shuffles")
+    tables, trees = code.fields(2)
+    octets, words = vector(I8, isa.width), vector(I16, isa.width // 2)
+    offsets, zero = range(0, isa.unroll * isa.width, isa.width), code.constant(words, 0)
+    with code.loop(0, code.rows, offsets.stop) as row:
+        # Bytes are added as 16-bit words, and the high bytes again alone: that separates the two.
+        totals = {
+            (at, p): (Variable(zero), Variable(zero)) for at in offsets for p in range(planes)
+        }
+        with code.loop(0, trees, 2) as tree:
+            found, table = code.scratch + row + tree * BLOCK, tables + tree * (planes * leaves)
+            bytes_ = range(LEAVES, LEAVES + index_bytes(leaves) * LEAF_PLANE, LEAF_PLANE)
+            for (at, plane), (both, high) in totals.items():
+                first, second = (
+                    isa.look_up(
+                        table + (one * planes + plane) * leaves,
+                        leaves,
+                        [code.load(octets, found + (byte + one * BLOCK + at)) for byte in bytes_],
+                    )
+                    for one in (0, 1)
+                )
+                pair = (first + second).view(words)
+                both.value += pair
+                high.value += pair >> 8
+        order = [lane // 2 + lane % 2 * words.count for lane in range(isa.width)]
+        for (at, plane), (both, high) in totals.items():
+            by_row = (both.value - (high.value << 8)).pick(order, high.value)
+            code.store(by_row, code.scratch + row * 2 + (VALUES + 2 * (plane * BLOCK + at)))
+    _join_planes(code, planes)
+    return code
+
+
+def _join_planes(code: StepCode, planes: int) -> None:
+    with code.loop(0, code.rows, 8) as row:
+        at = code.scratch + row * 2
+        parts = [
+            code.load(vector(I16, 8), at + (VALUES + 2 * BLOCK * p)).to(I32) for p in range(planes)
+        ]
+        # A plane's sum has 14 bits, so three planes fit in 32.
+        low = parts[0]
+        for plane, part in enumerate(parts[1:3], 1):
+            low += part << PLANE_BITS * plane
+        total = low.to(F64)
+        if planes == MOST_PLANES:
+            total += parts[3].to(F64) * float(1 << 3 * PLANE_BITS)
+        _add_to_scores(code, total, row)
+
+
+def _leaf(code: StepCode, tree: Value, row: Value, planes: int, later: int = 0) -> Value:
+    at = code.scratch + tree * BLOCK + row
+    leaf = code.load(I8, at + (LEAVES + later * BLOCK)).to(I64)
+    for plane in range(1, planes):
+        leaf |= (
+            code.load(I8, at + (LEAVES + later * BLOCK + plane * LEAF_PLANE)).to(I64) << 8 * plane
+        )
+    return leaf
+
+
+def _emit_loads(planes: int) -> StepCode:
+    code = StepCode("loads")
+    tables, trees, _, _, tree_bytes = code.fields(5)
+    totals = code.scratch + ROWS
+    with code.loop(0, code.rows) as row:
+        code.store(row.like(0), totals + row * 8)
+    with code.loop(0, trees, QUAD) as tree:
+        four = [tables + (tree + later) * tree_bytes for later in range(QUAD)]
+        with code.loop(0, code.rows) as row:
+            a, b, c, d = (
+                code.load(I32, table + _leaf(code, tree, row, planes, later) * 4)
+                for later, table in enumerate(four)
+            )
+            code.store(code.load(I64, totals + row * 8) + (a + b + c + d).to(I64), totals + row * 8)
+    with code.loop(0, code.rows) as row:
+        _add_to_scores(code, code.load(I64, totals + row * 8).to(F64), row)
+    return code
+
+
+def linear_step(sums: int, argument: int, linear: LinearLeaves) -> Step:
+    """The argument is a float64 matrix with a row of linear inputs per document."""
+    trees, leaves, _ = linear.values.shape
+    tables = map(
+        np.ascontiguousarray, (linear.values, linear.starts, linear.inputs, linear.coefficients)
+    )
+    fields = (*tables, trees, leaves, sums + 8 * BLOCK * linear.output, argument)
+    return Step(compiled(_emit_linear, index_bytes(leaves)), fields)
+
+
+def _emit_linear(planes: int) -> StepCode:
+    code = StepCode("linear")
+    values, starts, inputs, coefficients, trees, leaves, sums, argument = code.fields(8)
+    matrix, stride = code.words(code.scratch + argument, 2)
+    with code.loop(0, trees) as tree, code.loop(0, code.rows) as row:
+        leaf, xs = (
+            tree * leaves + _leaf(code, tree, row, planes),
+            matrix + (code.start + row) * stride,
+        )
+        total, missing = Variable(code.load(F64, values + leaf * 16)), Variable(row < 0)
+        begin, end = code.words(starts + leaf * 8, 2)
+        with code.loop(begin, end) as term:
+            x = code.load(F64, xs + code.load(I64, inputs + term * 8) * 8)
+            total.value += x * code.load(F64, coefficients + term * 8)
+            missing.value |= x.is_nan()
+        value = missing.value.select(code.load(F64, values + leaf * 16 + 8), total.value)
+        target = code.scratch + sums + row * 8
+        code.store(code.load(F64, target) + value, target)
+    return code

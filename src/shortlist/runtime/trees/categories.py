@@ -1,0 +1,88 @@
+"""Turns a categorical column into the numbers that the trainer would have made of it."""
+
+from functools import cached_property
+
+import numpy as np
+
+from shortlist.errors import InputError
+from shortlist.inputs.casts import as_numbers, is_text
+from shortlist.inputs.frame import Array, Arrow, Column
+from shortlist.runtime.kernels.hashing import hash_text
+from shortlist.runtime.kernels.slots import build_slots, find_rows
+from shortlist.runtime.trees.settings import INVALID_KEY, MISSING_KEY, Coding
+
+
+class Coder:
+    def __init__(self, coding: Coding, name: str) -> None:
+        self._coding, self._name = coding, name
+
+    def keys(self, column: Column, named: bool) -> Array:
+        """Integers, as `Coding` defines them."""
+        if self._coding.rule == "hash":
+            return hash_text(self._text(column)).astype(np.int32)
+        codes = self.codes(column, named)
+        valid = (codes > -1 if self._coding.rule == "truncate" else codes >= 0) & (codes < 2**31)
+        return np.where(valid, codes, np.where(np.isnan(codes), MISSING_KEY, INVALID_KEY)).astype(
+            np.int64
+        )
+
+    def codes(self, column: Column, named: bool) -> Array:
+        """Floats, with NaN for a null or an unknown name."""
+        coding = self._coding
+        if is_text(column):
+            return self._by_text(column) if coding.names else self._parsed(column)
+        if named and coding.numeric_names:
+            return self._by_number(as_numbers(column, self._name))
+        if named and coding.names and getattr(column, "dtype", None) == np.bool_:
+            return self._by_text(_strings(np.where(column, "True", "False")))  # type: ignore[arg-type]
+        return as_numbers(column, self._name).astype(np.float64)
+
+    def _text(self, column: Arrow) -> Arrow:
+        if isinstance(column, np.ndarray):
+            if column.dtype.kind == "f":
+                reason = "expected a category as a string or an integer, found floats; convert them"
+                raise InputError(reason, column=self._name)
+            return _strings(column.astype(np.uint8) if column.dtype.kind == "b" else column)
+        if column.null_count:
+            reason = (
+                "expected a category, found a null; give it the text that stood for it in training"
+            )
+            raise InputError(reason, int(np.argmax(column.is_null())), self._name)
+        return column
+
+    def _parsed(self, column: Arrow) -> Array:
+        """Codes that arrive as text, as they do from a CSV file."""
+        try:
+            return as_numbers(column.cast("float64"), self._name)
+        except ValueError as error:
+            reason = f"expected numeric codes, since the model knows no category names ({error})"
+            raise InputError(reason[:300], column=self._name) from None
+
+    def _by_text(self, column: Arrow) -> Array:
+        rows = find_rows(self._slots, hash_text(column))
+        known = rows >= 0
+        if column.null_count:
+            known &= column.is_valid().to_numpy(zero_copy_only=False)
+        return np.where(known, rows, np.nan)
+
+    def _by_number(self, numbers: Array) -> Array:
+        names, order = self._numeric_names
+        at = np.minimum(np.searchsorted(names, numbers), len(names) - 1)
+        return np.where(names[at] == numbers, order[at], np.nan)
+
+    @cached_property
+    def _slots(self) -> Array:
+        return build_slots(hash_text(_strings(self._coding.names)))
+
+    @cached_property
+    def _numeric_names(self) -> tuple[Array, Array]:
+        whole = all(name.lstrip("-").isdigit() for name in self._coding.names)
+        names = np.array([int(name) if whole else float(name) for name in self._coding.names])
+        order = np.argsort(names)
+        return names[order], order
+
+
+def _strings(values: object) -> Arrow:
+    import pyarrow as pa
+
+    return pa.array(values).cast(pa.large_string())

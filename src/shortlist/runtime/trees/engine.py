@@ -1,0 +1,105 @@
+"""The engine for tree ensembles."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from shortlist.inputs.frame import Array, Frame
+from shortlist.runtime.bundle import Bundle
+from shortlist.runtime.engine import Batch, Cached, StoredScope
+from shortlist.runtime.kernels.isa import chosen
+from shortlist.runtime.kernels.steps import BLOCK, Program
+from shortlist.runtime.trees.features import Features, Feed, stored_tensor
+from shortlist.runtime.trees.kernel import Kernel
+from shortlist.runtime.trees.tables import read_tables
+from shortlist.runtime.trees.transforms import predict
+from shortlist.runtime.trees.validation import validate
+
+PLANS = 32
+"""How many ways of laying out a request keep their program."""
+
+
+@dataclass(frozen=True)
+class _Plan:
+    program: Program
+    feeds: Sequence[Feed]
+    """They give the program's arguments after the result."""
+
+
+class TreeEngine:
+    def __init__(self, bundle: Bundle) -> None:
+        self._tables = tables = read_tables(bundle.files)
+        validate(tables, bundle.schema)
+        self.kernel = Kernel(tables, chosen())
+        self._features = Features(bundle.schema, tables)
+        self._plans: dict[Hashable, _Plan] = {}
+
+    def run(self, batch: Batch) -> Array:
+        scores = self._run(None, batch, np.empty((batch.rows, len(self._tables.bias))))
+        if not batch.raw:
+            scores = predict(self._tables.transform, scores)
+        return scores if scores.shape[1] > 1 else scores.reshape(-1)
+
+    def encode(self, scope: StoredScope, profiles: Batch) -> dict[str, Array]:
+        """Numbers are stored as bins. Categories and linear inputs are combined online."""
+        features = self._features
+        bins = np.zeros((profiles.rows, self._tables.stored[scope][1]), np.uint8)
+        tensors = {"bins": self._run(scope, profiles, bins)}
+        if coded := features.of_scope(features.coded, scope):
+            tensors["keys"] = np.ascontiguousarray(features.keys(profiles, coded).T)
+        if linear := features.of_scope(features.linear, scope):
+            tensors["values"] = features.values(profiles, linear)
+        return tensors
+
+    def kernels(self, rows: int) -> set[str]:
+        """Which of "oblivious", "cursor", "walk" and "linear" a call of this size uses."""
+        return self.kernel.names(rows)
+
+    def describe(self) -> dict[str, str]:
+        tables = self._tables
+        ways = ", ".join(sorted(self.kernels(BLOCK))) or "constant"
+        return {
+            **tables.notes,
+            "prediction": tables.transform.function.replace("_", " "),
+            "kernel": f"{self.kernel.isa.name} ({ways})",
+            "error bound": f"{tables.error_bound:.1e} on a raw score",
+        }
+
+    def _run(self, encoding: StoredScope | None, batch: Batch, result: Array) -> Array:
+        key = encoding, batch.binding, _layout(batch.candidates), _layout(batch.context)
+        plan = self._plans.get(key)
+        if plan is None:
+            if len(self._plans) >= PLANS:
+                self._plans = {}
+            plan = self._plans[key] = self._plan(encoding, batch)
+        self.kernel.run(plan.program, [result, *[feed(batch) for feed in plan.feeds]])
+        return result
+
+    def _plan(self, encoding: StoredScope | None, batch: Batch) -> _Plan:
+        features = self._features
+        found = list(features.matrices(batch))
+        matrices, matrix_feeds = [layout for layout, _ in found], [feed for _, feed in found]
+        if encoding is not None:
+            return _Plan(self.kernel.encoding(encoding, matrices), matrix_feeds)
+        feeds: list[Feed] = [features.keys] * bool(features.coded)
+        feeds += [features.values] * bool(features.linear)
+        stored = [scope for scope in self._tables.stored if scope in batch.binding.stored]
+        for scope in stored:
+            feeds += _stored_feeds(scope, self._tables.stored[scope][1])
+        return _Plan(self.kernel.scoring(stored, matrices), feeds + matrix_feeds)
+
+
+def _layout(frame: Frame) -> Hashable:
+    return frame.matrix is not None and frame.matrix.dtype.char == "d", *frame.others
+
+
+def _stored_feeds(scope: StoredScope, columns: int) -> list[Feed]:
+    def cached(batch: Batch) -> Cached:
+        found: Cached = getattr(batch, scope)
+        return found
+
+    return [
+        lambda batch: stored_tensor(cached(batch), "bins", "uint8", columns),
+        lambda batch: np.ascontiguousarray(cached(batch).rows, np.int64),
+    ]

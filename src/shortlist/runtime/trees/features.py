@@ -1,0 +1,135 @@
+"""Gets a batch's values into the arrays that the kernel takes."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import numpy as np
+
+from shortlist.errors import InputError, ModelError
+from shortlist.inputs.casts import as_numbers
+from shortlist.inputs.frame import Array, Column, Frame
+from shortlist.runtime.engine import Batch, Cached
+from shortlist.runtime.trees.categories import Coder
+from shortlist.runtime.trees.kernel import Matrix
+from shortlist.runtime.trees.tables import Tables
+from shortlist.schema import Schema, Scope
+
+Feed = Callable[[Batch], Array]
+
+
+class Features:
+    """Inputs are known by their index in the schema."""
+
+    def __init__(self, schema: Schema, tables: Tables) -> None:
+        self._inputs, self._precision = schema.inputs, tables.precision
+        self._coders = {c.input: Coder(c, schema.inputs[c.input].name) for c in tables.codings}
+        self._searched = sorted({search.input for search in tables.searches})
+        self.coded = list(self._coders) if tables.lookups else []
+        self.linear = list(tables.linear_inputs)
+
+    def matrices(self, batch: Batch) -> Iterator[tuple[Matrix, Feed]]:
+        """How to bin all that the batch brings. It holds for every batch laid out alike."""
+        for shared, frame in (False, batch.candidates), (True, batch.context):
+            places = batch.binding.context if shared else batch.binding.candidates
+            direct, loose = {}, []
+            for index in self._searched:
+                position = places.get(self._inputs[index].name)
+                if position is None:
+                    continue
+                if position in frame.others or index in self._coders:
+                    loose.append(index)
+                else:
+                    direct[index] = frame.matrix_column(position)
+            if direct:
+                assert frame.matrix is not None
+                layout = Matrix(
+                    direct, frame.matrix.shape[1], frame.matrix.dtype.char == "d", shared
+                )
+                yield layout, _context_matrix if shared else _candidate_matrix
+            if loose:
+                columns = {index: column for column, index in enumerate(loose)}
+                layout = Matrix(columns, len(loose), self._precision == "float64", shared)
+                yield layout, self._stacked(loose)
+
+    def of_scope(self, indices: Iterable[int], scope: Scope) -> list[int]:
+        return [index for index in indices if self._inputs[index].scope == scope]
+
+    def keys(self, batch: Batch, indices: Sequence[int] | None = None) -> Array:
+        """A row per categorical input."""
+        return self._gather(batch, "keys", self.coded, indices, self._keys, "int64")
+
+    def values(self, batch: Batch, indices: Sequence[int] | None = None) -> Array:
+        """A column per input of the linear leaves."""
+        rows = self._gather(batch, "values", self.linear, indices, self._numbers, "float64")
+        return np.ascontiguousarray(rows.T)
+
+    def _gather(
+        self,
+        batch: Batch,
+        tensor: str,
+        every: Sequence[int],
+        wanted: Sequence[int] | None,
+        read: Callable[[Batch, int], Array],
+        dtype: str,
+    ) -> Array:
+        wanted = every if wanted is None else wanted
+        rows = np.zeros((len(wanted), batch.rows), dtype)
+        stored: dict[int, Array] = {}
+        for scope in batch.binding.stored:
+            if own := self.of_scope(every, scope):
+                cached = batch.item if scope == "item" else batch.user
+                assert cached is not None
+                table = stored_tensor(cached, tensor, dtype, len(own))
+                stored.update(zip(own, table[cached.rows].T, strict=True))
+        for row, index in zip(rows, wanted, strict=True):
+            if self._inputs[index].used:
+                row[:] = stored[index] if index in stored else read(batch, index)
+        return rows
+
+    def _stacked(self, indices: Sequence[int]) -> Feed:
+        return lambda batch: np.array([self._numbers(batch, i) for i in indices], self._precision).T
+
+    def _numbers(self, batch: Batch, index: int) -> Array:
+        column, named = self._column(batch, index)
+        if index in self._coders:
+            return self._coders[index].codes(column, named)
+        return as_numbers(column, self._inputs[index].name)
+
+    def _keys(self, batch: Batch, index: int) -> Array:
+        return self._coders[index].keys(*self._column(batch, index))
+
+    def _column(self, batch: Batch, index: int) -> tuple[Column, bool]:
+        spec = self._inputs[index]
+        column = batch.column(spec)
+        if isinstance(column, np.ndarray) and column.ndim > 1:
+            if column.size != len(column):
+                reason = f"expected one value per row, found shape {column.shape[1:]}"
+                raise InputError(reason, column=spec.name)
+            column = column.reshape(-1)
+        return column, batch.candidates.names is not None or spec.name in batch.binding.context
+
+
+def stored_tensor(cached: Cached, name: str, dtype: str, width: int) -> Array:
+    table = cached.tensors.get(name)
+    if (
+        table is None
+        or table.dtype != dtype
+        or table.shape[1:] != (width,)
+        or not table.flags.c_contiguous
+    ):
+        raise ModelError(f"the id table's {name} do not fit the trees; compile the model again")
+    return table
+
+
+def _floats(frame: Frame) -> Array:
+    """The trainers, too, read a matrix of any other type as float32."""
+    matrix = frame.matrix
+    assert matrix is not None
+    return matrix if matrix.dtype.char in "fd" else matrix.astype(np.float32)
+
+
+def _candidate_matrix(batch: Batch) -> Array:
+    return _floats(batch.candidates)
+
+
+def _context_matrix(batch: Batch) -> Array:
+    return _floats(batch.context)

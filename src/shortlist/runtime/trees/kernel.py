@@ -1,0 +1,153 @@
+"""Arranges a forest's tables into programs of native steps, and runs them."""
+
+import struct
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import count
+
+import numpy as np
+
+from shortlist.inputs.frame import Array
+from shortlist.runtime.engine import StoredScope
+from shortlist.runtime.kernels import indexing
+from shortlist.runtime.kernels.binning import Source, binning_step
+from shortlist.runtime.kernels.isa import Isa
+from shortlist.runtime.kernels.jit import address
+from shortlist.runtime.kernels.lookups import CHUNK, lookup_step, stored_step
+from shortlist.runtime.kernels.steps import (
+    ARGUMENT,
+    BINS,
+    BLOCK,
+    Program,
+    Step,
+    aligned,
+    begin_step,
+    export_step,
+)
+from shortlist.runtime.kernels.summing import linear_step, summing_steps
+from shortlist.runtime.trees.tables import Group, Tables
+
+_MOST_ARGUMENTS = 16
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """The layout of a float matrix that calls will pass."""
+
+    columns: Mapping[int, int]
+    """The column of each input in it."""
+    width: int
+    double: bool
+    constant: bool = False
+
+
+class _Scratch(threading.local):
+    """One per thread, shared by all models."""
+
+    memory = np.empty(0, np.uint8)
+    address = 0
+
+    def reserve(self, size: int) -> None:
+        self.memory = aligned(np.zeros(size, np.uint8))
+        self.address = address(self.memory)
+
+
+_scratch = _Scratch()
+
+
+class Kernel:
+    """A call passes its arrays in this order, leaving out those that do not apply.
+
+    1. The result.
+    2. The keys of the categories, if there are lookups: int64, a row per coding.
+    3. The linear inputs, if there are any: float64, a row per document.
+    4. For each stored scope, its table of bins and a column of the rows wanted.
+    5. The matrices.
+    """
+
+    def __init__(self, tables: Tables, isa: Isa) -> None:
+        self._tables, self.isa = tables, isa
+        self._sums = BINS + BLOCK * (tables.columns + CHUNK)
+        self._arguments = self._sums + 8 * BLOCK * len(tables.bias)
+        self._size = self._arguments + ARGUMENT * _MOST_ARGUMENTS
+        slots = count(self._arguments + ARGUMENT, ARGUMENT)
+        keys = next(slots) if tables.lookups else 0
+        linear = next(slots) if tables.linear_inputs else self._arguments
+        self._first_free = next(slots)
+
+        outputs = len(tables.bias)
+        self._scoring = [lookup_step(isa, keys, lookup) for lookup in tables.lookups]
+        self._scoring.append(begin_step(self._sums, tables.bias))
+        for group in tables.groups:
+            self._scoring += self._indexing(group)
+            for layer in group.layers:
+                self._scoring += summing_steps(isa, self._sums, layer)
+            if group.linear is not None:
+                self._scoring.append(linear_step(self._sums, linear, group.linear))
+        self._scoring.append(export_step(self._arguments, self._sums, outputs, outputs, 8))
+
+    def scoring(self, stored: Sequence[StoredScope], matrices: Sequence[Matrix]) -> Program:
+        """The result is float64, a row of raw scores per document."""
+        steps, argument = [], self._first_free
+        for scope in stored:
+            steps.append(
+                stored_step(self.isa, argument, *self._tables.stored[scope], scope == "user")
+            )
+            argument += 2 * ARGUMENT
+        return Program([*steps, *self._binning(matrices, argument), *self._scoring])
+
+    def encoding(self, scope: StoredScope, matrices: Sequence[Matrix]) -> Program:
+        """Takes only the result, which is the scope's bins, and the matrices."""
+        first, columns = self._tables.stored[scope]
+        export = export_step(self._arguments, BINS + BLOCK * first, columns, columns, 1)
+        return Program([*self._binning(matrices, self._arguments + ARGUMENT), export])
+
+    def run(self, program: Program, arrays: Sequence[Array]) -> None:
+        scratch = _scratch
+        if len(scratch.memory) < self._size:
+            scratch.reserve(self._size)
+        at = self._arguments
+        for array in arrays:
+            strides = array.strides
+            struct.pack_into("3q", scratch.memory, at, address(array), strides[0], strides[-1])
+            at += ARGUMENT
+        program.run(scratch.address, len(arrays[0]))
+
+    def names(self, rows: int) -> set[str]:
+        """The ways in which a call of this many documents finds and scores leaves."""
+        groups = self._tables.groups
+        found = {self._way(group, min(rows, BLOCK)) for group in groups}
+        return found | {"linear" for group in groups if group.linear is not None}
+
+    def _binning(self, matrices: Sequence[Matrix], first: int) -> list[Step]:
+        steps, tables = [], self._tables
+        for argument, matrix in zip(count(first, ARGUMENT), matrices):
+            exact = matrix.double and tables.precision == "float64"
+            source = Source(argument, matrix.width, matrix.double, exact, matrix.constant)
+            searches = [
+                (matrix.columns[s.input], s) for s in tables.searches if s.input in matrix.columns
+            ]
+            if searches:
+                steps.append(binning_step(self.isa, source, searches))
+        return steps
+
+    def _indexing(self, group: Group) -> list[Step]:
+        if group.oblivious:
+            return [indexing.oblivious_step(self.isa, group.nodes)]
+        walked = self._walked(group)
+        steps = [indexing.walk_step(group.nodes, group.leaves, walked)] if walked else []
+        return steps + (
+            indexing.cursor_steps(self.isa, group.nodes, walked + 1) if walked < BLOCK else []
+        )
+
+    def _way(self, group: Group, rows: int) -> str:
+        return (
+            "oblivious" if group.oblivious else "walk" if rows <= self._walked(group) else "cursor"
+        )
+
+    def _walked(self, group: Group) -> int:
+        """Up to how many documents a walk each costs less than one visit to every node."""
+        if group.leaves > indexing.CURSOR_LEAVES:
+            return BLOCK
+        return group.leaves // (3 * group.leaves.bit_length())
