@@ -1,0 +1,131 @@
+"""CSV, TSV and their kin. Arrow parses each block; only one it refuses is read cell by cell."""
+
+import csv
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.csv
+
+from shortlist.errors import InputError
+from shortlist.files.chunks import Chunk, Layout, Loader, Place, Source, Types, batch_of
+from shortlist.files.convert import MISSING, TEXT
+from shortlist.files.descriptions import beside, read_description
+from shortlist.files.dialect import Dialect, sniff
+from shortlist.files.lines import Block, blocks, contents, head
+from shortlist.files.options import Options
+from shortlist.inputs.frame import Arrow
+
+
+def open_delimited(path: Path, options: Options, usual: str) -> Source:
+    text, whole = head(path, options.encoding), Place(str(path), range(0))
+    cd = options.cd or beside(path)
+    with whole.located():
+        dialect = sniff(text, options, usual)
+        if cd:
+            description = read_description(cd)
+            dialect = sniff(text, options, usual, description.numeric(dialect.width))
+            names, layout = description.apply(dialect.width, dialect.header)
+        elif dialect.header is None:
+            names = [str(position) for position in range(dialect.width)]
+            layout = Layout(tuple(names))
+        else:
+            names, layout = list(dialect.header), Layout()
+    # Spreadsheets leave several columns without a name.
+    names = [n or (f"column_{at + 1}" if "" in names[:at] else n) for at, n in enumerate(names)]
+
+    def parts() -> Iterator[_Part]:
+        for block in blocks(path, options.encoding, dialect.skip, dialect.separator):
+            yield _Part(block, dialect, names)
+
+    schema = pa.schema([(name, TEXT) for name in names])
+    size = path.stat().st_size
+    return Source(
+        str(path), "csv", schema, size, parts, None, layout, dialect.separator, dialect.decimal
+    )
+
+
+@dataclass(frozen=True)
+class _Part:
+    block: Block
+    dialect: Dialect
+    names: list[str]
+
+    def loaders(self, types: Types) -> Iterator[Loader]:
+        yield partial(self._read, types)
+
+    def _read(self, types: Types) -> Chunk:
+        mark = re.escape(self.dialect.separator)
+        empty = rf'^([\s{mark}"]*|#[^{mark}]*)$' if self.dialect.width > 1 else r"^\s*$"
+        records, place = self.block.without(empty)
+        data = self._by_arrow(records, types)
+        if data is None:
+            with place.located():
+                data, records = self._by_cell(records, types), None
+        size = self.block.size
+        return Chunk(place.file, place.rows, place.lines, data=data, size=size, records=records)
+
+    def _by_arrow(self, records: Arrow, types: Types) -> Arrow | None:
+        if self.dialect.spaced or not len(records):
+            return None
+        text, plain = contents(records), dict.fromkeys(types, TEXT)
+        typed = {
+            name: kind if kind is not None and _is_number(kind) else TEXT
+            for name, kind in types.items()
+        }
+        for attempt in [typed] if typed == plain else [typed, plain]:
+            with suppress(pa.ArrowInvalid):
+                table = self._parse(text, attempt or {self.names[0]: TEXT})
+                if table.num_rows == len(records):
+                    return table.combine_chunks().to_batches()[0].select(list(types))
+        return None
+
+    def _parse(self, text: Arrow, types: Types) -> Arrow:
+        return pyarrow.csv.read_csv(
+            pa.BufferReader(text),
+            pyarrow.csv.ReadOptions(
+                use_threads=False, block_size=len(text) + 1, column_names=self.names
+            ),
+            pyarrow.csv.ParseOptions(delimiter=self.dialect.separator),
+            pyarrow.csv.ConvertOptions(
+                check_utf8=False,
+                column_types=types,
+                include_columns=list(types),
+                null_values=MISSING,
+                decimal_point=self.dialect.decimal,
+            ),
+        )
+
+    def _by_cell(self, records: Arrow, types: Types) -> Arrow:
+        rows = [self._cells(record, row) for row, record in enumerate(records.to_pylist())]
+        positions = {name: self.names.index(name) for name in types}
+        columns = {n: pa.array([row[at] for row in rows], TEXT) for n, at in positions.items()}
+        return batch_of(columns, len(rows))
+
+    def _cells(self, record: str, row: int) -> list[str]:
+        dialect, width = self.dialect, self.dialect.width
+        try:
+            (cells,) = csv.reader(
+                [record], delimiter=dialect.separator, skipinitialspace=dialect.spaced
+            )
+        except csv.Error:
+            raise InputError(
+                "found a line end inside a cell; put the cell in quotes", row
+            ) from None
+        if len(cells) == width - 1 and not self.names[-1].strip():
+            return [*cells, ""]
+        if len(cells) < width or any(map(str.strip, cells[width:])):
+            raise InputError(
+                f"expected {width} cells separated by {dialect.separator!r}, found {len(cells)}; "
+                "mend the row, quote cells that hold the separator, or give the --separator",
+                row,
+            )
+        return cells
+
+
+def _is_number(kind: Arrow) -> bool:
+    return bool(pa.types.is_floating(kind) or pa.types.is_integer(kind))

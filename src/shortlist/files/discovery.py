@@ -1,0 +1,87 @@
+"""Finds the files that a path, folder or glob stands for, and the format of each."""
+
+import glob
+import re
+from pathlib import Path
+from urllib.parse import unquote
+
+from shortlist.errors import InputError
+from shortlist.files.chunks import Source, reading
+from shortlist.files.columnar import open_arrow, open_parquet
+from shortlist.files.delimited import open_delimited
+from shortlist.files.jsonlines import open_jsonlines
+from shortlist.files.lines import head, plain_suffix
+from shortlist.files.options import Format, Options
+from shortlist.files.svmlight import open_svmlight
+
+SUFFIXES: dict[str, Format] = {
+    **dict.fromkeys((".parquet", ".parq", ".pq"), "parquet"),
+    **dict.fromkeys((".arrow", ".feather"), "arrow"),
+    ".csv": "csv",
+    **dict.fromkeys((".tsv", ".tab"), "tsv"),
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
+    **dict.fromkeys((".libsvm", ".svm", ".svmlight", ".letor"), "libsvm"),
+}
+_COMPANIONS = (".cd", ".query", ".group", ".crc", ".md")
+_SPARSE = re.compile(r"^ *[-+.\deE]+[ \t]+(qid:\S+[ \t]+)?\d+:[^\s:]+([ ]|\t\d+:|\r?$)", re.M)
+
+
+def find_files(path: Path) -> list[Path]:
+    """In natural order, so that part-2 comes before part-10."""
+    with reading(path):
+        if path.is_file():
+            return [path]
+        if path.exists() and not path.is_dir():
+            raise InputError(f"{path} is a pipe or a device; save the data to a file first")
+        matches = [path] if path.is_dir() else map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
+        found = {file for match in matches for file in _inside(match)}
+    if not found:
+        raise InputError(f"found no data file at {path}; give a file, a folder or a glob")
+    return sorted(found, key=lambda file: re.sub(r"\d+", lambda n: n[0].zfill(24), str(file)))
+
+
+def _inside(path: Path) -> list[Path]:
+    """The data files, without the markers that Spark and its kin leave."""
+    if not path.is_dir():
+        return [] if path.suffix.lower() in _COMPANIONS or path.name == "_SUCCESS" else [path]
+    children = (c for c in path.iterdir() if not c.name.startswith((".", "_", "README")))
+    return [file for child in children for file in _inside(child)]
+
+
+def partitions(file: Path, root: Path) -> dict[str, str | None]:
+    """The columns that `day=2024-01-31/` folders below `root` stand for."""
+    shared = next(
+        (i for i, (a, b) in enumerate(zip(file.parts, root.parts, strict=False)) if a != b),
+        len(root.parts),
+    )
+    pairs = (folder.split("=", 1) for folder in file.parts[shared:-1] if "=" in folder)
+    return {k: None if v == "__HIVE_DEFAULT_PARTITION__" else unquote(v) for k, v in pairs}
+
+
+def open_file(path: Path, options: Options) -> Source:
+    match options.format or SUFFIXES.get(plain_suffix(path)) or _by_content(path, options):
+        case "parquet":
+            return open_parquet(path)
+        case "arrow":
+            return open_arrow(path)
+        case "jsonl":
+            return open_jsonlines(path, options)
+        case "libsvm":
+            return open_svmlight(path, options)
+        case "tsv":
+            return open_delimited(path, options, "\t")
+        case _:
+            return open_delimited(path, options, ",")
+
+
+def _by_content(path: Path, options: Options) -> Format:
+    with reading(path), path.open("rb") as file:
+        magic = file.read(6)
+    if magic.startswith((b"PAR1", b"ARROW1")):
+        return "parquet" if magic.startswith(b"PAR1") else "arrow"
+    if plain_suffix(path) in (".xlsx", ".xls", ".ods"):
+        raise InputError(f"{path} is a workbook; save the sheet as CSV")
+    text = head(path, options.encoding)
+    if text.lstrip().startswith(("{", "[")):
+        return "jsonl"
+    return "libsvm" if _SPARSE.search(text) else "tsv" if "\t" in text else "csv"

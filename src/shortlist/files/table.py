@@ -1,0 +1,171 @@
+"""One face on any file, set of files or table in memory."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import TypeVar
+
+import pyarrow as pa
+
+from shortlist.errors import InputError, some
+from shortlist.files.chunks import Chunk, Loader, Part, Source, Types, batch_of
+from shortlist.files.columnar import open_memory
+from shortlist.files.convert import TEXT, convert, input_type
+from shortlist.files.discovery import find_files, open_file, partitions
+from shortlist.files.options import Options
+from shortlist.files.parallel import thread_map
+from shortlist.inputs.binding import Names
+from shortlist.inputs.frame import Arrow
+from shortlist.schema import Input
+
+T = TypeVar("T")
+Constants = Mapping[str, str | None]
+
+
+def open_table(source: object, options: Options | None = None) -> "Table":
+    """From a path, a folder, a glob, or a pandas, Arrow or polars table or a dict of columns."""
+    options = options or Options()
+    if isinstance(source, Table):
+        return source
+    if not isinstance(source, str | PathLike):
+        return Table("the table", [open_memory(source)], [{}], options)
+    root = Path(source).expanduser()
+    files = find_files(root)
+    sources = [open_file(file, options) for file in files]
+    return Table(str(source), sources, [partitions(file, root) for file in files], options)
+
+
+class Table:
+    """Can be read any number of times, and gives the same chunks each time."""
+
+    def __init__(
+        self, name: str, sources: Sequence[Source], constants: Sequence[Constants], options: Options
+    ) -> None:
+        self.name, self.sources, self._options = name, sources, options
+        self._constants = [
+            {key: value for key, value in pairs.items() if key not in source.schema.names}
+            for source, pairs in zip(sources, constants, strict=True)
+        ]
+        self.schema = _common_schema(sources, self._constants)
+        """The columns as stored. In a delimited file all are text."""
+        self.names: tuple[str, ...] = tuple(self.schema.names)
+        self.layout = sources[0].layout
+        self.size = sum(source.size for source in sources)
+        """The total for a progress bar, of which each chunk has a share."""
+        counts = [source.rows for source in sources if source.rows is not None]
+        self.rows = sum(counts) if len(counts) == len(sources) else None
+        self.files = tuple(Path(source.name) for source in sources if source.format != "memory")
+        self._index = Names(self.names)
+
+    def find(self, name: str) -> str | None:
+        """The table's own spelling of a column's name."""
+        position = self._index.find(name)
+        return None if position is None else self.names[position]
+
+    def require(self, name: str, purpose: str = "") -> str:
+        found = self.find(name)
+        if found is None:
+            raise InputError(
+                f"{self.name}: expected a column {name!r}{purpose and ' for ' + purpose}, "
+                f"found {some(self.names, 12)}"
+            )
+        return found
+
+    def types_for(self, inputs: Sequence[Input]) -> dict[str, Arrow | None]:
+        """What to read for those of a model's inputs that the table has."""
+        found = Names(self.names, [spec.name for spec in inputs]).positions(inputs)
+        fields = {
+            spec: self.schema.field(found[spec.name]) for spec in inputs if spec.name in found
+        }
+        return {field.name: input_type(spec, field.type) for spec, field in fields.items()}
+
+    def chunks(self, types: Types | None = None) -> Iterator[Chunk]:
+        """The chunks that have rows, in order, decoded on all cores. By default, all as stored."""
+        return (chunk for chunk in self.map(lambda chunk: chunk, types) if chunk.data.num_rows)
+
+    def map(self, function: Callable[[Chunk], T], types: Types | None = None) -> Iterator[T]:
+        """Calls `function` on the thread that decoded the chunk, even for one with no rows."""
+        return thread_map(lambda load: function(load()), self.loaders(types))
+
+    def read(self, types: Types | None = None) -> Arrow:
+        """All rows as one pyarrow.Table."""
+        batches = [chunk.data for chunk in self.chunks(types)]
+        return pa.Table.from_batches(batches, None if batches else self.schema_for(types))
+
+    def schema_for(self, types: Types | None) -> Arrow:
+        if types is None:
+            return self.schema
+        fields = ((self.schema.field(name), kind) for name, kind in types.items())
+        return pa.schema([f if kind is None else f.with_type(kind) for f, kind in fields])
+
+    def loaders(self, types: Types | None = None) -> Iterator[Loader]:
+        types = dict.fromkeys(self.names) if types is None else types
+        for part in self.parts():
+            yield from part.loaders(types)
+
+    def parts(self) -> Iterator[Part]:
+        stored = dict(zip(self.names, self.schema.types, strict=True))
+        for source, constants in zip(self.sources, self._constants, strict=True):
+            for part in source.parts():
+                yield _Typed(part, stored, constants, self._options, source.decimal)
+
+
+def _common_schema(sources: Sequence[Source], constants: Sequence[Constants]) -> Arrow:
+    schemas = [
+        pa.schema([*source.schema, *((key, TEXT) for key in pairs)], source.schema.metadata)
+        for source, pairs in zip(sources, constants, strict=True)
+    ]
+    for source, schema in zip(sources, schemas, strict=True):
+        if twins := [name for name, count in Counter(schema.names).items() if count > 1]:
+            raise InputError(f"{source.name}: found duplicate columns {some(twins)}; rename them")
+        if odd := set(schema.names) ^ set(schemas[0].names):
+            raise InputError(
+                f"{source.name} and {sources[0].name} differ in the columns {some(sorted(odd))}; "
+                "give files with the same columns"
+            )
+    try:
+        return pa.unify_schemas(schemas, promote_options="permissive")
+    except pa.ArrowException as error:
+        raise InputError(f"{sources[0].name} and the files after it disagree: {error}") from None
+
+
+@dataclass(frozen=True)
+class _Typed:
+    """A format's part, with its columns brought to the types asked for."""
+
+    part: Part
+    stored: Mapping[str, Arrow]
+    constants: Constants
+    options: Options
+    decimal: str
+
+    def loaders(self, types: Types) -> Iterator[Loader]:
+        own = {name: kind for name, kind in types.items() if name not in self.constants}
+        wanted = [self.stored[name] if kind is None else kind for name, kind in types.items()]
+        for load in self.part.loaders(own):
+            yield partial(self._load, load, types, wanted)
+
+    def _load(self, load: Loader, types: Types, wanted: list[Arrow]) -> Chunk:
+        chunk = load()
+        data = chunk.data
+        for position, name in enumerate(types if self.constants else ()):
+            if name in self.constants:
+                column = pa.repeat(pa.scalar(self.constants[name], TEXT), data.num_rows)
+                data = data.add_column(position, name, column)
+        changes = {
+            name: kind
+            for (name, asked), kind, found in zip(
+                types.items(), wanted, data.schema.types, strict=True
+            )
+            if found != kind or (asked is not None and asked == TEXT)
+        }
+        if changes:
+            columns = dict(zip(types, data.columns, strict=True))
+            with chunk.located():
+                for name, kind in changes.items():
+                    columns[name] = convert(columns[name], kind, name, self.options, self.decimal)
+            data = batch_of(columns, data.num_rows)
+        return replace(chunk, data=data)
