@@ -1,0 +1,118 @@
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from shortlist.errors import InputError
+
+MISSED = 3
+"""The exit code when the test ran and failed, as against 1 when it could not run."""
+
+
+def command(
+    address: Annotated[str, Argument(metavar="HOST:PORT", help="The server's gRPC address.")],
+    model: Annotated[
+        str, Option(metavar="NAME", help="May be left out if the server has only one.")
+    ] = "",
+    version: Annotated[str, Option(help="A version or a label.")] = "",
+    rate: Annotated[
+        list[float] | None,
+        Option(help="Requests/s in an open loop; repeat it for a curve. Default: a closed loop."),
+    ] = None,
+    poisson: Annotated[bool, Option("--poisson", help="Random gaps instead of equal.")] = False,
+    search: Annotated[
+        bool, Option("--search", help="Find the highest rate that holds --max-p99.")
+    ] = False,
+    concurrency: Annotated[int, Option(help="Callers in a closed loop.")] = 16,
+    duration: Annotated[
+        float | None, Option(metavar="SECONDS", help="Of each run. Default: 10; in a search, 3.")
+    ] = None,
+    warmup: Annotated[float, Option(metavar="SECONDS", help="Unmeasured load first.")] = 1.0,
+    deadline: Annotated[float, Option(metavar="MS", help="Of each request.")] = 10_000,
+    connections: Annotated[int, Option(help="Shared out among the processes.")] = 8,
+    processes: Annotated[int, Option(help="Generator processes.")] = 1,
+    candidates: Annotated[int, Option(help="Per request, unless a file's groups decide.")] = 100,
+    top_k: Annotated[int | None, Option(help="Call Rank for this many, not Score.")] = None,
+    output: Annotated[str | None, Option(help="The model's output to rank by.")] = None,
+    replay: Annotated[
+        Path | None, Option(metavar="FILE", help="Send this table's rows, not made-up ones.")
+    ] = None,
+    group: Annotated[
+        str | None, Option(metavar="COLUMN", help="Rows that share it make one request.")
+    ] = None,
+    seed: Annotated[int, Option(help="For made-up requests and Poisson gaps.")] = 0,
+    json: Annotated[
+        Path | None, Option(metavar="FILE", help="Write the report as JSON; - for stdout.")
+    ] = None,
+    html: Annotated[Path | None, Option(metavar="FILE", help="Write a page with charts.")] = None,
+    max_p50: Annotated[float | None, Option(metavar="MS", help="Fail above this median.")] = None,
+    max_p99: Annotated[float | None, Option(metavar="MS", help="Fail above this p99.")] = None,
+    max_p999: Annotated[float | None, Option(metavar="MS", help="Fail above this p99.9.")] = None,
+    max_errors: Annotated[
+        float | None,
+        Option(metavar="PERCENT", help="Fail above this. Default: 0 if any threshold is set."),
+    ] = None,
+    min_rate: Annotated[float | None, Option(help="Fail below this many answers/s.")] = None,
+    min_efficiency: Annotated[
+        float | None, Option(help="Fail below this many documents per server CPU-second.")
+    ] = None,
+    token: Annotated[
+        str | None, Option(envvar="SHORTLIST_TOKEN", help="A bearer token.", show_default=False)
+    ] = None,
+    tls: Annotated[bool, Option("--tls", help="Use TLS with the system's authorities.")] = False,
+    ca: Annotated[Path | None, Option(metavar="FILE", help="Use TLS with this authority.")] = None,
+    cert: Annotated[Path | None, Option(metavar="FILE", help="For mutual TLS.")] = None,
+    key: Annotated[Path | None, Option(metavar="FILE", help="The key of --cert.")] = None,
+) -> None:
+    """Measure a server's throughput and latency under load."""
+    from shortlist.client.connection import Connection
+    from shortlist.loadtest import Load, terminal
+    from shortlist.loadtest.page import render
+    from shortlist.loadtest.session import Plan, load_test
+    from shortlist.loadtest.thresholds import Thresholds
+    from shortlist.loadtest.workload import Workload
+
+    piped = json == Path("-")
+    _check_outputs([path for path in (None if piped else json, html) if path], replay)
+    seconds = (3 if search else 10) if duration is None else duration
+    rates: list[float | None] = [*rate] if rate else [None]
+    plan = Plan(
+        tuple(Load(r, poisson, concurrency, seconds, warmup, deadline / 1000, seed) for r in rates),
+        search,
+        Thresholds(max_p50, max_p99, max_p999, min_rate, min_efficiency, max_errors),
+        connections,
+        processes,
+    )
+    workload = Workload(model, version, candidates, seed, top_k, output, replay, group)
+    connection = Connection(address, token=token, tls=tls, ca=ca, cert=cert, key=key)
+    with terminal.progress() as announce:
+        report = load_test(connection, workload, plan, announce)
+    terminal.show(report, stderr=piped)
+    if piped:
+        sys.stdout.write(report.as_json())
+    elif json:
+        _write(json, report.as_json())
+    if html:
+        _write(html, render(report, max_p99))
+    if not report.passed:
+        raise Exit(MISSED)
+
+
+def _check_outputs(paths: list[Path], replay: Path | None) -> None:
+    """Before the test, so that a long one is not run for nothing."""
+    taken = {replay.resolve()} if replay else set()
+    for path in paths:
+        if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+            raise InputError(f"cannot write {path}; name a file in a folder that you can write to")
+        if path.resolve() in taken:
+            raise InputError(f"{path} is named twice; give each report a file of its own")
+        taken.add(path.resolve())
+
+
+def _write(path: Path, text: str) -> None:
+    try:
+        path.write_text(text, "utf-8", "backslashreplace")
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None

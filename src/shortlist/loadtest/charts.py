@@ -1,0 +1,85 @@
+"""Lays out a line chart: values in, positions on an SVG canvas out."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import NamedTuple
+
+WIDTH, HEIGHT = 920, 280
+LEFT, RIGHT, TOP, BOTTOM = 64, 896, 12, 236
+
+Points = Sequence[tuple[float, float | None]]
+"""A value of None breaks the line."""
+
+
+class Mark(NamedTuple):
+    x: float
+    y: float
+    value: float
+
+
+@dataclass(frozen=True)
+class Axis:
+    title: str
+    ticks: Sequence[float]
+    start: int
+    end: int
+    logarithmic: bool = False
+
+    def place(self, value: float) -> float:
+        scale = math.log if self.logarithmic else float
+        low, high = scale(self.ticks[0]), scale(self.ticks[-1])
+        return round(self.start + (scale(value) - low) / (high - low) * (self.end - self.start), 1)
+
+
+@dataclass(frozen=True)
+class Chart:
+    x: Axis
+    y: Axis
+    lines: Mapping[str, Sequence[Sequence[Mark]]]
+    """The unbroken stretches of each line, by name."""
+    limit: float | None
+
+
+def chart(
+    lines: Mapping[str, Points],
+    x_title: str,
+    y_title: str,
+    logarithmic: bool = False,
+    limit: float | None = None,
+) -> Chart | None:
+    """`limit` is drawn across as a rule. There is no chart without values."""
+    xs = [x for points in lines.values() for x, _ in points]
+    ys = [y for points in lines.values() for _, y in points if y is not None]
+    if not ys:
+        return None
+    ys += [limit] if limit else []
+    across = Axis(x_title, _even_ticks(max(xs), 10), LEFT, RIGHT)
+    ticks = _log_ticks(min(ys), max(ys)) if logarithmic else _even_ticks(max(ys) * 1.05, 5)
+    up = Axis(y_title, ticks, BOTTOM, TOP, logarithmic)
+    stretches = {name: _stretches(points, across, up) for name, points in lines.items()}
+    return Chart(across, up, stretches, limit)
+
+
+def _stretches(points: Points, across: Axis, up: Axis) -> list[list[Mark]]:
+    return [
+        [Mark(across.place(x), up.place(y), y) for x, y in stretch if y is not None]
+        for missing, stretch in groupby(points, lambda point: point[1] is None)
+        if not missing
+    ]
+
+
+def _even_ticks(highest: float, most: int) -> list[float]:
+    rough = (highest or 1) / most
+    decade = 10.0 ** math.floor(math.log10(rough))
+    step = next(factor * decade for factor in (1, 2, 5, 10) if factor * decade >= rough)
+    return [index * step for index in range(math.ceil((highest or 1) / step) + 1)]
+
+
+def _log_ticks(lowest: float, highest: float) -> list[float]:
+    factors = (1, 2, 5) if highest < 500 * lowest else (1,)
+    decades = range(math.floor(math.log10(lowest)) - 1, math.ceil(math.log10(highest)) + 2)
+    ticks = [factor * 10.0**decade for decade in decades for factor in factors]
+    first, last = max(t for t in ticks if t <= lowest), min(t for t in ticks if t > highest)
+    return [tick for tick in ticks if first <= tick <= last]
