@@ -37,7 +37,7 @@ def _check_header(forest: Forest) -> None:
     for name in (*names, *forest.outputs, *(n for c in forest.codings for n in c.names)):
         name.encode()  # JSON can hold a lone surrogate, or no text at all, where a name belongs.
     expect(forest.outputs and forest.bias.shape == (len(forest.outputs),), "one bias per output")
-    expect(np.isfinite(forest.bias).all(), "a finite bias")
+    expect(np.isfinite(forest.bias.max()), "a finite bias")  # -inf is a class without a chance.
     expect(np.isfinite(forest.transform.slope), "a finite slope")
 
 

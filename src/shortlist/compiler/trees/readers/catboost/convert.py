@@ -10,7 +10,13 @@ from shortlist.compiler.trees.readers.arrays import joined
 from shortlist.compiler.trees.readers.catboost.ctrs import check_tables, lookup_table
 from shortlist.compiler.trees.readers.catboost.objective import labels_of, loss_of, transform_of
 from shortlist.compiler.trees.readers.catboost.saved import Projection, Saved
-from shortlist.compiler.trees.readers.checks import MAX_INPUTS, MAX_OUTPUTS, expect, limited
+from shortlist.compiler.trees.readers.checks import (
+    MAX_CELLS,
+    MAX_INPUTS,
+    MAX_OUTPUTS,
+    expect,
+    limited,
+)
 from shortlist.compiler.trees.readers.describe import inputs_of, outputs_of
 from shortlist.inputs.frame import Array
 from shortlist.runtime.trees.settings import Coding
@@ -19,22 +25,34 @@ from shortlist.runtime.trees.settings import Coding
 def catboost_forest(model: Saved) -> Forest:
     dimensions = limited(model.dimensions, MAX_OUTPUTS, "outputs")
     expect(all(t.leaves.shape[1] == dimensions for t in model.trees), "a leaf value per output")
+    expect(np.isfinite(model.bias).all(), "a finite bias")
     names = _names(model)
     codings = tuple(Coding(feature.column, "hash") for feature in model.categories)
     tests, combinations = _splits(model, len(names))
+    labels, places = labels_of(model.info, dimensions)
+    outputs = len(labels) or dimensions
+    limited(outputs * sum(len(tree.leaves) for tree in model.trees), MAX_CELLS, "leaf values")
+    bias = np.full(outputs, -np.inf)  # CatBoost's raw score for a class that never occurred.
+    bias[places] = model.bias
     return Forest(
         library="CatBoost",
         inputs=inputs_of(names, codings, "float32"),
         tests=tests,
-        trees=tuple(Tree(t.tests, t.leaves * model.scale, t.children) for t in model.trees),
-        bias=np.broadcast_to(model.bias, dimensions).astype(np.float64),
-        outputs=outputs_of(dimensions, labels_of(model.info)),
+        trees=tuple(_scaled(tree, model.scale, places, outputs) for tree in model.trees),
+        bias=bias,
+        outputs=outputs_of(outputs, labels),
         transform=transform_of(model.info, dimensions),
         codings=codings,
         combinations=combinations,
         named=any(name != str(column) for column, name in enumerate(names)),
         notes={"objective": loss_of(model.info) or "not recorded"},
     )
+
+
+def _scaled(tree: Tree, scale: float, places: list[int], outputs: int) -> Tree:
+    leaves = np.zeros((len(tree.leaves), outputs))
+    leaves[:, places] = tree.leaves * scale
+    return Tree(tree.tests, leaves, tree.children)
 
 
 def _names(model: Saved) -> list[str]:

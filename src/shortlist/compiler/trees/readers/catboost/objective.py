@@ -1,10 +1,10 @@
 """What a CatBoost model's metadata says about its outputs."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from shortlist.compiler.trees.readers.checks import expect, unknown_objective
+from shortlist.compiler.trees.readers.checks import MAX_OUTPUTS, expect, limited, unknown_objective
 from shortlist.runtime.trees.settings import Transform
 
 _LOSSES = {
@@ -49,14 +49,20 @@ def transform_of(info: Mapping[str, Any], dimensions: int) -> Transform:
     return Transform()
 
 
-def labels_of(info: Mapping[str, Any]) -> list[object]:
-    """The class of each output, where known."""
+def labels_of(info: Mapping[str, Any], dimensions: int) -> tuple[Sequence[object], list[int]]:
+    """A label for each output, if known, and the output that each dimension of the leaves feeds.
+
+    A class that was declared but never occurred is an output without a dimension.
+    """
     classes = _classes(info)
-    names = classes.get("class_names")
-    labels = [int(label) for label in classes.get("class_to_label") or ()]
-    if loss_of(info) in ("MultiLogloss", "MultiCrossEntropy"):
-        return list(names or ())
-    return [names[label] if names else label for label in labels]
+    names = classes.get("class_names") or ()
+    places = [int(label) for label in classes.get("class_to_label") or ()]
+    declared = limited(len(names) or classes.get("classes_count", 0), MAX_OUTPUTS, "outputs")
+    if len(places) != dimensions or dimensions == 1 or not declared:
+        labels = names or places
+        return labels if len(labels) == dimensions else (), list(range(dimensions))
+    expect(len(set(places).intersection(range(declared))) == dimensions, "a class a dimension")
+    return names or range(declared), places
 
 
 def _classes(info: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -58,7 +58,7 @@ def lightgbm_forest(model: Saved) -> Forest:
         transform=_transform(model),
         precision="float64",
         codings=codings,
-        named=any(name != f"Column_{at}" for at, name in enumerate(model.names)),
+        named=any(name not in (f"Column_{at}", str(at)) for at, name in enumerate(model.names)),
         notes={"objective": model.objective or "custom", **notes},
     )
 
