@@ -11,11 +11,21 @@ from shortlist.errors import ShortlistError
 if TYPE_CHECKING:
     from shortlist.client import AsyncClient, Client
     from shortlist.compiler.driver import compile
+    from shortlist.compiler.update import update
     from shortlist.loading import load
     from shortlist.results import Ranking
     from shortlist.runtime.model import Model
 
-__all__ = ["AsyncClient", "Client", "Model", "Ranking", "ShortlistError", "compile", "load"]
+__all__ = [
+    "AsyncClient",
+    "Client",
+    "Model",
+    "Ranking",
+    "ShortlistError",
+    "compile",
+    "load",
+    "update",
+]
 __version__ = "0.1.0"
 
 _HOMES = {
@@ -25,6 +35,7 @@ _HOMES = {
     "Ranking": "results",
     "compile": "compiler.driver",
     "load": "loading",
+    "update": "compiler.update",
 }
 
 

@@ -98,10 +98,14 @@ def output_values(values: Array, outputs: tuple[str, ...], output: str | None) -
 
 
 def rank(scores: Scores, ids: Column | None, top_k: int | None, output: str | None) -> Ranking:
-    if scores.order is None:
+    if scores.order is not None:
+        order = scores.order[:top_k]
+    elif scores.unscored is None:
         order = best_first(output_values(scores.values, scores.outputs, output), top_k)
     else:
-        order = scores.order[:top_k]
+        scored = np.flatnonzero(~scores.unscored)
+        best = best_first(output_values(scores.values[scored], scores.outputs, output), top_k)
+        order = np.append(scored[best], np.flatnonzero(scores.unscored))[:top_k]
     return Ranking(
         order,
         scores.values[order],

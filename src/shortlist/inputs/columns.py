@@ -1,6 +1,6 @@
 """Reads one column of any library as a `Column`."""
 
-from collections.abc import Sized
+from collections.abc import Mapping, Set, Sized
 from typing import Any
 
 import numpy as np
@@ -8,12 +8,16 @@ import numpy as np
 from shortlist.inputs.frame import Array, Arrow, Column, Unreadable
 
 _NUMBERS = "biuf"
+_INTEGERS = (int, np.integer)
 
 
 def as_column(values: Any) -> Column:
     """From a list, an ndarray, or a pandas, polars or Arrow column."""
     if isinstance(values, list | tuple | range):
         return _from_list(values)
+    if isinstance(values, Mapping | Set):
+        found = type(values).__name__
+        return Unreadable(f"expected a list or an array, found a {found}, which has no row order")
     if isinstance(getattr(values, "dtype", None), np.dtype) and values.dtype.kind in _NUMBERS:
         return plain_numbers(values)
     if hasattr(values, "to_arrow"):
@@ -39,8 +43,9 @@ def _from_list(values: Any) -> Column:
         except ValueError:
             return _through_arrow(values)
         # numpy reads a mix of signed and unsigned 64-bit integers as floats, which rounds ids.
-        if array.dtype.kind == "f" and values and all(type(v) is int and v >= 0 for v in values):
-            return np.array(values, np.uint64)
+        if array.dtype.kind == "f" and values and all(isinstance(v, _INTEGERS) for v in values):
+            whole = list(map(int, values))
+            return np.array(whole, np.uint64) if min(whole) >= 0 else _mixed_categories(whole)
         if array.dtype.kind in _NUMBERS:
             return array
     return _through_arrow(values)

@@ -21,6 +21,7 @@ from shortlist.schema import Schema
 
 FORMAT = 1
 MANIFEST = "manifest.json"
+_TABLE_SUFFIXES = (".bin", ".sums")
 
 Kind = Literal["trees", "network"]
 FileName = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]*$")]
@@ -114,8 +115,7 @@ def damaged(path: Path, why: str) -> ModelError:
 def staged(target: Path) -> Iterator[Path]:
     """A hidden folder that becomes `target` if the block succeeds, and vanishes if it does not."""
     target = target.resolve()
-    if target.exists() and not _replaceable(target):
-        raise ModelError(f"{target} exists and holds more than a bundle; choose a new folder")
+    _check_replaceable(target)
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as work:
@@ -123,6 +123,7 @@ def staged(target: Path) -> Iterator[Path]:
             new.mkdir()
             yield new
             _flush(new)
+            _check_replaceable(target)
             if target.exists():
                 target.rename(old)
             try:
@@ -135,16 +136,21 @@ def staged(target: Path) -> Iterator[Path]:
         raise ModelError(f"cannot write the bundle {target}: {error}") from error
 
 
-def _replaceable(folder: Path) -> bool:
-    """Whether the folder is empty, or all that it holds belongs to its manifest."""
-    if not folder.is_dir():
-        return False
-    entries = {entry.name for entry in folder.iterdir()}
+def _check_replaceable(folder: Path) -> None:
+    if folder.exists() and not (folder.is_dir() and _holds_only_a_bundle(folder)):
+        raise ModelError(f"{folder} exists and holds more than a bundle; choose a new folder")
+
+
+def _holds_only_a_bundle(folder: Path) -> bool:
+    entries = {entry.relative_to(folder) for entry in folder.rglob("*")}
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
-        return entries <= {MANIFEST, *manifest["files"], *manifest["tables"]}
+        own = {Path(name) for name in (MANIFEST, *manifest["files"], *manifest["tables"])}
     except (OSError, ValueError, KeyError, TypeError):
         return not entries
+    return {"format", "checksum"} <= manifest.keys() and all(
+        entry.parent in own and entry.suffix in _TABLE_SUFFIXES for entry in entries - own
+    )
 
 
 def _flush(folder: Path) -> None:

@@ -56,7 +56,7 @@ class Columns:
         for feature in filter(by_feature.__contains__, inputs):
             zero = known.zero_is_missing[by_feature[feature]]
             for tests in by_feature[feature][~zero], by_feature[feature][zero]:
-                for chunk in _chunks(known.border[tests], MOST_BORDERS - len(_BAND) * zero.any()):
+                for chunk in _chunks(known.border[tests], MOST_BORDERS - 2 * bool(zero.any())):
                     self._search(feature, tests[chunk])
 
     def _search(self, feature: int, tests: Array) -> None:
@@ -121,8 +121,10 @@ def _used_tests(forest: Forest) -> tuple[dict[int, Array], dict[int, Array]]:
     """The tests on borders and those on members, each by feature."""
     tests = forest.tests
     used, members = np.zeros((2, len(tests.feature)), bool)
-    for owner in *forest.trees, *forest.combinations:
-        used[np.asarray(owner.tests, int)] = True
+    for tree in forest.trees:
+        used[tree.tests.astype(int)] = True
+    for combination in forest.combinations:
+        used[list(combination.tests)] = True
     members[list(tests.members)] = True
     return _by_feature(tests.feature, used & ~members), _by_feature(tests.feature, used & members)
 

@@ -22,7 +22,7 @@ def compile_trees(source: object, roles: Roles) -> Bundle:
 def compile_forest(forest: Forest, roles: Roles) -> Bundle:
     if any(np.abs(tree.leaves).max() > LARGEST_LEAF for tree in forest.trees):
         raise ModelError(
-            f"expected leaves under {LARGEST_LEAF:.0e}: the training diverged, or the file is corrupt"
+            f"expected leaves under {LARGEST_LEAF:.0e}; training diverged or the file is corrupt"
         )
     tables, schema = lower(forest, roles.assign(forest.inputs))
     validate(tables, schema)

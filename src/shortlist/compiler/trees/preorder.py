@@ -16,7 +16,7 @@ def in_preorder(
     sizes = [len(tree.tests) for tree in trees]
     roots = np.cumsum([0, *sizes[:-1]])
     owner = np.repeat(np.arange(len(trees)), sizes)
-    children = np.concatenate([tree.children for tree in trees]).astype(np.int64)  # type: ignore[misc]
+    children = np.concatenate([tree.children for tree in trees]).astype(np.int64)
     is_node = children >= 0
     below = np.where(is_node, children + roots[owner, None], -1)
 

@@ -8,13 +8,13 @@ from shortlist.compiler.trees.forest import KEY_MULTIPLIER, ZERO_BAND, Forest, L
 from shortlist.inputs.frame import Array
 
 
+@np.errstate(invalid="ignore", over="ignore")
 def reference_scores(forest: Forest, values: Array, keys: Array) -> tuple[Array, Array]:
     """Raw scores, and the sum of the sizes of their terms, which limits how exact they can be.
 
     `values` (float64) and `keys` (int64) have a row per document and a column per input.
     """
-    with np.errstate(over="ignore"):
-        features = values.astype(forest.precision).astype(np.float64)
+    features = values.astype(forest.precision).astype(np.float64)
     rows = _Rows(forest.tests, features, keys)
     looked_up = []
     for combination in forest.combinations:
@@ -75,7 +75,7 @@ class _Rows:
         at = np.zeros((len(trees), len(self._every)), int)
         if trees:
             tests = np.concatenate([tree.tests for tree in trees])
-            children = np.concatenate([tree.children for tree in trees])  # type: ignore[misc]
+            children = np.concatenate([tree.children for tree in trees])
             roots = np.cumsum([0] + [len(tree.tests) for tree in trees])
             tree, row = np.nonzero(at >= 0)
             while len(tree):
@@ -91,7 +91,6 @@ def _linear(linear: Linear, leaf: Array, features: Array, plain: Array) -> Array
     for index in range((end - begin).max()):
         rows = np.flatnonzero(begin + index < end)
         x = features[rows, linear.feature[begin[rows] + index]]
-        with np.errstate(invalid="ignore", over="ignore"):
-            total[rows] += x * linear.coefficient[begin[rows] + index]
+        total[rows] += x * linear.coefficient[begin[rows] + index]
         missing[rows] |= np.isnan(x)
     return np.where(missing, plain, total)

@@ -34,7 +34,7 @@ def round_leaves(
 
 
 def _layers(leaves: Array, output: int, planes: int) -> tuple[list[Layer], float]:
-    layers = []
+    layers: list[Layer] = []
     for done in range(0, planes, MOST_PLANES):
         own = min(MOST_PLANES, planes - done)
         unit = float(np.ptp(leaves, axis=1).max()) / (2 ** (PLANE_BITS * own) - 2)

@@ -27,8 +27,8 @@ def verify(forest: Forest, tables: Tables) -> None:
         wrong |= np.isnan(found) != np.isnan(expected[:rows])
         if wrong.any():
             raise ModelError(
-                f"the {kernel.isa.name} kernel scored a test row {found[wrong][0]!r}, and the model "
-                f"says {expected[:rows][wrong][0]!r}. This is a fault in Shortlist; please report it"
+                f"the {kernel.isa.name} kernel scored a test row {found[wrong][0]}, and the model "
+                f"says {expected[:rows][wrong][0]}. This is a fault in Shortlist; please report it"
             )
 
 

@@ -45,12 +45,12 @@ class Matrix:
 class _Scratch(threading.local):
     """One per thread, shared by all models."""
 
-    memory = np.empty(0, np.uint8)
+    memory = memoryview(b"")
     address = 0
 
     def reserve(self, size: int) -> None:
-        self.memory = aligned(np.zeros(size, np.uint8))
-        self.address = address(self.memory)
+        memory = aligned(np.zeros(size, np.uint8))
+        self.memory, self.address = memory.data, address(memory)
 
 
 _scratch = _Scratch()

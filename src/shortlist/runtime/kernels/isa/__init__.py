@@ -31,6 +31,6 @@ def chosen() -> Isa:
     if name not in available():
         problem = "which this CPU lacks" if name in ISAS else "which is not a kernel"
         raise ShortlistError(
-            f"SHORTLIST_ISA is {name!r}, {problem}; use one of {', '.join(available())}, or unset it"
+            f"SHORTLIST_ISA is {name!r}, {problem}; use one of {', '.join(available())} or none"
         )
     return ISAS[name]
