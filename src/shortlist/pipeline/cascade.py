@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shortlist.inputs.frame import Array
+from shortlist.errors import ExpiredError
+from shortlist.inputs.frame import Array, Column
 from shortlist.inputs.request import Request
 from shortlist.pipeline.declaration import BlendStage, ModelStage
 from shortlist.pipeline.expression import Reference
@@ -19,6 +20,15 @@ class _Result:
     score: Array | None
     """None for a model with several outputs and none chosen."""
     outputs: Mapping[str, Array]
+
+
+class _Fallback(Scores):
+    def whole(self, ids: Column | None) -> Array:
+        """A bare array carries no flag, so it must not hold another stage's scores."""
+        raise ExpiredError(
+            "the pipeline would not finish by the deadline; allow more time, or call rank to get "
+            "an earlier stage's order"
+        )
 
 
 class Cascade:
@@ -50,18 +60,19 @@ class Cascade:
     def add_blend(self, stage: BlendStage) -> None:
         self._add(stage, _Result(self._spread(stage.blend.evaluate(self._lookup)), {}))
 
-    def finish(self, top_k: int | None, stages: bool, *flags: str) -> Scores:
+    def finish(self, top_k: int | None, stages: bool, *, early: bool = False) -> Scores:
         """Ranked by the leader; then those cut, from the latest cut back; then the unscored."""
         assert self.leader is not None
         score = self._results[self.leader].score
         assert score is not None
         unscored = np.flatnonzero(self._unscored)
         best = self._rows[best_first(score[self._rows])]
-        return Scores(
+        flags = [*self._flags, f"fallback:{self.leader}"] if early else self._flags
+        return (_Fallback if early else Scores)(
             np.where(self._unscored, np.nan, score) if len(unscored) else score,
             self._unscored if len(unscored) else None,
             np.concatenate([best, *reversed(self._dropped), unscored])[:top_k],
-            flags=tuple(dict.fromkeys([*self._flags, *flags])),
+            flags=tuple(dict.fromkeys(flags)),
             fresh=self._fresh,
             unknown=len(unscored),
             stages=self._stages() if stages else {},

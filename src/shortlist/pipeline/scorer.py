@@ -83,10 +83,7 @@ class BoundPipeline:
         return self._plan.schema
 
     def evaluate(self, request: Request) -> Scores:
-        """A candidate that a cut dropped has the value NaN, and its place in `order`.
-
-        Give `request.deadline` only if the caller will see the reply's flags.
-        """
+        """A candidate that a cut dropped has the value NaN, and its place in `order`."""
         scores = self._run(request) if request.rows else Scores(np.empty(0))
         scores.versions = dict(self.versions)
         return scores
@@ -112,8 +109,7 @@ class BoundPipeline:
             else:
                 scores = self._plan.paces[stage.name].evaluate(scorer, part, stop)
             if scores is None:
-                flag = f"fallback:{cascade.leader}"
-                return cascade.finish(declaration.top_k, request.stages, flag)
+                return cascade.finish(declaration.top_k, request.stages, early=True)
             cascade.add_model(stage, scores)
         return cascade.finish(declaration.top_k, request.stages)
 

@@ -29,7 +29,7 @@ _GRPC_ACCESS: dict[str, Access] = {
     "/grpc.reflection.v1.ServerReflection": "read",
     "/grpc.reflection.v1alpha.ServerReflection": "read",
     "/shortlist.v1.Ranker": "read",
-    "/shortlist.v1.Features/Features": "read",
+    "/shortlist.v1.Features/Read": "read",
 }
 """By method or by service. Whatever is not listed needs a full token."""
 

@@ -1,0 +1,127 @@
+"""The protocol over gRPC."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import grpc
+
+from shortlist.errors import InputError, ShortlistError
+from shortlist.server.core import Core
+from shortlist.server.inference import metadata
+from shortlist.server.inference.exchange import Question, Reply, answer, read_question
+from shortlist.server.inference.inputs import check_tensor_count
+from shortlist.server.inference.messages import SERVICE, message
+from shortlist.server.inference.tensors import Tensor, describe_output, output_bytes
+from shortlist.server.rpc import deadline_of, parse, service, unary
+from shortlist.wire.fields import field_at
+
+_Request, _Response = message("ModelInferRequest"), message("ModelInferResponse")
+_RAW_INPUT_CONTENTS = 7
+_IN_PLACE_BYTES = 32 << 10
+_IN_PLACE_FIELDS = 32
+"""Past this many, walking the fields in Python costs more than protobuf's copies."""
+
+_CONTENTS = {
+    "BOOL": "bool_contents",
+    "INT8": "int_contents",
+    "INT16": "int_contents",
+    "INT32": "int_contents",
+    "INT64": "int64_contents",
+    "UINT8": "uint_contents",
+    "UINT16": "uint_contents",
+    "UINT32": "uint_contents",
+    "UINT64": "uint64_contents",
+    "FP64": "fp64_contents",
+    "BYTES": "bytes_contents",
+}
+
+
+def inference_handler(core: Core) -> grpc.GenericRpcHandler:
+    async def infer(data: bytes, context: Any) -> bytes:
+        try:
+            request, raw = _parse(data)
+            question = _question(core, request, raw, deadline_of(context))
+        except ShortlistError as error:
+            core.reject(error)
+            raise
+        return _write(await answer(core, question), request.id)
+
+    lookups: dict[str, Callable[[Any], metadata.Json]] = {
+        "ServerLive": lambda _: {"live": True},
+        "ServerReady": lambda _: {"ready": core.ready},
+        "ServerMetadata": lambda _: metadata.server_metadata(),
+        "ModelReady": lambda m: {"ready": metadata.model_ready(core, m.name, m.version)},
+        "ModelMetadata": lambda m: metadata.model_metadata(core, m.name, m.version),
+        "ModelConfig": lambda m: {"config": metadata.model_config(core, m.name, m.version)},
+        "RepositoryIndex": lambda m: {"models": metadata.repository_index(core, m.ready)},
+    }
+    methods = {name: _lookup(name, fields) for name, fields in lookups.items()}
+    return service(SERVICE, {"ModelInfer": unary(infer), **methods})
+
+
+def _lookup(method: str, fields: Callable[[Any], metadata.Json]) -> Any:
+    request, response = message(f"{method}Request"), message(f"{method}Response")
+
+    async def handle(data: bytes, _: Any) -> bytes:
+        return bytes(response(**fields(parse(request, data))).SerializeToString())
+
+    return unary(handle)
+
+
+def _parse(data: bytes) -> tuple[Any, Sequence[bytes | memoryview]]:
+    """The message, and its raw tensors. Large ones are left where they are."""
+    if len(data) > _IN_PLACE_BYTES:
+        view, at = memoryview(data), 0
+        raw: list[memoryview] = []
+        rest: list[memoryview] = []
+        for _ in range(_IN_PLACE_FIELDS):
+            number, start, end = field_at(data, at)
+            if number == _RAW_INPUT_CONTENTS:
+                raw.append(view[start:end])
+            elif number:
+                rest.append(view[at:end])
+            elif raw and at == len(data):
+                return parse(_Request, b"".join(rest)), raw
+            else:
+                break
+            at = end
+    request = parse(_Request, data)
+    return request, request.raw_input_contents
+
+
+def _question(
+    core: Core, request: Any, raw: Sequence[bytes | memoryview], deadline: float | None
+) -> Question:
+    inputs = request.inputs
+    check_tensor_count(len(inputs) + len(request.outputs))
+    if raw and len(raw) != len(inputs):
+        raise InputError(f"expected raw contents for all {len(inputs)} inputs, found {len(raw)}")
+    tensors = [
+        Tensor(t.name, t.datatype, tuple(t.shape), raw[at] if raw else _contents(t))
+        for at, t in enumerate(inputs)
+    ]
+    outputs = {output.name: output.parameters for output in request.outputs}
+    parameters = _values(request.parameters)
+    model, version = request.model_name, request.model_version
+    return read_question(core, model, version, tensors, outputs, parameters, deadline)
+
+
+def _contents(tensor: Any) -> list[Any]:
+    values: list[Any] = getattr(tensor.contents, _CONTENTS.get(tensor.datatype, "fp32_contents"))[:]
+    return values
+
+
+def _values(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name in parameters for _, value in parameters[name].ListFields()}
+
+
+def _write(reply: Reply, request_id: str) -> bytes:
+    response = _Response(model_name=reply.model, model_version=reply.version, id=request_id)
+    for name, values in reply.outputs.items():
+        datatype, shape = describe_output(values)
+        response.outputs.add(name=name, datatype=datatype, shape=shape)
+        response.raw_output_contents.append(output_bytes(values))
+    for name, value in reply.parameters.items():
+        kind = "string_param" if isinstance(value, str) else "int64_param"
+        setattr(response.parameters[name], kind, value)
+    return bytes(response.SerializeToString())
