@@ -1,0 +1,1 @@
+"""Live features: events in, session queues and windowed counters out, now or at any past time."""

@@ -1,0 +1,139 @@
+"""The counter record: all that was counted for one key, in time buckets that widen with age.
+
+A record is a run of 8-byte cells. Each series (an action, and what is summed) has a head cell, and
+then one cell for each bucket that is not empty, oldest first: its first tick and its total.
+
+A bucket of 2^k ticks starts at a multiple of 2^k, and forms only when six such widths have passed
+since its end. A window starts at a multiple of the widest 2^k that fits into it six times, so it
+never starts inside a bucket. A total therefore depends on the events and the time alone, not on
+their order or batches, and a replay needs only `window_start` to reach the same number.
+
+The functions take many records at once, and do no work in Python for each but to cut them apart.
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+from xxhash import xxh32_intdigest
+
+from shortlist.features.durations import DAY, MINUTE
+from shortlist.inputs.frame import Array
+
+TICK = 10.0
+SHORTEST_WINDOW, LONGEST_WINDOW = MINUTE, 30 * DAY
+STEPS = 6
+"""A window's start moves by at most 1 / (2 * STEPS) of it. Any finer, and a series passes 1 KB."""
+
+_CELL = np.dtype([("mark", "<u4"), ("total", "<f4")])
+_HEAD = 1 << 31
+"""Set in the mark of a head cell, and in no tick."""
+_END = np.array((_HEAD, 0), _CELL).tobytes()
+
+
+def _level(window: float) -> int:
+    return int(window // (TICK * STEPS)).bit_length() - 1
+
+
+_TOP_LEVEL = _level(LONGEST_WINDOW)
+_KEPT_TICKS = int(LONGEST_WINDOW / TICK) + (2 << _TOP_LEVEL)
+
+
+def series_mark(definition: str) -> int:
+    return xxh32_intdigest(definition.encode()) | _HEAD
+
+
+def window_start(now: float | Array, window: float) -> float | Array:
+    """The time from which events count: the bucket edge nearest to `now - window`."""
+    width: float = TICK * 2 ** _level(window)
+    return ((now - window) / width + 0.5) // 1 * width
+
+
+def add(
+    records: Sequence[bytes], owners: Array, series: Array, times: Array, amounts: Array
+) -> list[bytes]:
+    """The records with each amount added to a series of the record at that index of `owners`."""
+    cells, heads, head_owners = _open(records)
+    marks, ranks = np.unique(np.append(cells["mark"][heads[:-1]], series), return_inverse=True)
+    blocks = np.append(head_owners, owners) * len(marks) + ranks
+    old = cells[cells["mark"] < _HEAD]
+    blocks = np.append(
+        blocks[: len(head_owners)].repeat(np.diff(heads) - 1), blocks[-len(owners) :]
+    )
+    ticks = np.append(old["mark"], (times // TICK).astype(np.int64))
+    amounts = np.append(old["total"], amounts)
+
+    owners = blocks // len(marks)
+    newest = np.zeros(len(records), np.int64)
+    np.maximum.at(newest, owners, ticks)
+    newest = newest[owners]
+    ticks = _bucket_starts(ticks, newest)
+    kept = ticks > newest - _KEPT_TICKS
+
+    places = (blocks << 32 | ticks)[kept]
+    order = places.argsort(kind="stable")
+    places = places[order]
+    firsts = _run_starts(places)
+    sums = np.add.reduceat(amounts[kept][order], firsts)
+    return _seal(places[firsts], sums, marks, len(records))
+
+
+def _bucket_starts(ticks: Array, newest: Array) -> Array:
+    levels = (np.frexp((newest - ticks) // STEPS)[1] - 1).clip(0, _TOP_LEVEL + 1)
+    levels -= (newest >> levels) - (ticks >> levels) <= STEPS
+    levels = levels.clip(0, _TOP_LEVEL)
+    starts: Array = ticks >> levels << levels
+    return starts
+
+
+def _run_starts(values: Array) -> Array:
+    return np.flatnonzero(np.append(True, values[1:] != values[:-1]))
+
+
+def _seal(places: Array, sums: Array, marks: Array, count: int) -> list[bytes]:
+    blocks = places >> 32
+    firsts = _run_starts(blocks)
+    cells, heads = np.empty(len(places), _CELL), np.zeros(len(firsts), _CELL)
+    cells["mark"], cells["total"] = places, sums
+    heads["mark"] = marks[blocks[firsts] % len(marks)]
+    data = np.insert(cells.view("<u8"), firsts, heads.view("<u8")).tobytes()
+    starts = np.append(firsts, len(cells)) + np.arange(len(firsts) + 1)
+    cuts = starts[blocks[firsts].searchsorted(np.arange(count + 1) * len(marks))] * _CELL.itemsize
+    return [data[start:end] for start, end in pairwise(cuts.tolist())]
+
+
+def totals(
+    records: Sequence[bytes], series: Array, starts: Array, until: float | None = None
+) -> Array:
+    """A row for each series and start time, and in it the total of each record."""
+    found = np.zeros((len(series), len(records)), np.float32)
+    cells, heads, owners = _open(records)
+    marks = cells["mark"]
+    # Backwards, because reduceat then skips the cells between one range and the next.
+    block, row = np.divmod(np.flatnonzero(marks[heads[:-1], None] == series)[::-1], len(series))
+    if not len(block):
+        return found
+    head, end = heads[block], heads[block + 1]
+    ranges = np.empty((len(block), 2), np.intp)
+    ranges[:, 0] = _first_from(marks, head, end, (starts // TICK).astype(np.int32)[row])
+    ranges[:, 1] = end if until is None else _first_from(marks, head, end, int(until // TICK) + 1)
+    sums = np.add.reduceat(cells["total"], ranges.ravel())[::2]
+    found[row, owners[block]] = np.where(ranges[:, 0] < ranges[:, 1], sums, 0)
+    return found
+
+
+def _first_from(marks: Array, head: Array, end: Array, tick: Array | int) -> Array:
+    """A binary search in all series at once. The head at `end` is above any tick, and stops it."""
+    before = head.copy()
+    for power in reversed(range(int((end - head).max() - 1).bit_length())):
+        probe = np.minimum(before + (1 << power), end)
+        before += (marks[probe] < tick) * (1 << power)
+    return before + 1
+
+
+def _open(records: Sequence[bytes]) -> tuple[Array, Array, Array]:
+    """All cells and then a closing head, the places of the heads, and the record of each series."""
+    cells = np.frombuffer(b"".join([*records, _END]), _CELL)
+    heads = np.flatnonzero(cells["mark"] >= _HEAD)
+    ends = np.fromiter(map(len, records), np.intp, len(records)).cumsum()
+    return cells, heads, ends.searchsorted(heads[:-1] * _CELL.itemsize, "right")

@@ -1,0 +1,183 @@
+"""What `features.toml` says."""
+
+import tomllib
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    FiniteFloat,
+    ValidationError,
+    model_validator,
+)
+
+from shortlist.errors import InputError, some
+from shortlist.features.buckets import LONGEST_WINDOW, SHORTEST_WINDOW, series_mark
+from shortlist.features.durations import DAY, seconds
+from shortlist.schema import fold
+
+FEATURES_FILE = "features.toml"
+LONGEST_SESSION = 10_000
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+def _in_key_order(by: tuple[str, ...]) -> tuple[str, ...]:
+    """The user comes first, so that the keys of one request lie side by side in the store."""
+    return tuple(sorted(set(by), key=lambda name: (name != "user", name)))
+
+
+def _window(length: float) -> float:
+    if not SHORTEST_WINDOW <= length <= LONGEST_WINDOW:
+        raise ValueError(f'expected a window from "1m" to "30d", found {length:.0f} seconds')
+    return length
+
+
+Name = Annotated[str, Field(min_length=1, max_length=200)]
+Names = Annotated[tuple[Name, ...], BeforeValidator(_listed)]
+Duration = Annotated[float, BeforeValidator(seconds), Field(ge=1, le=3650 * DAY)]
+By = tuple[str, ...]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Session(_Table):
+    """One value for each of the user's latest events of an action, newest first."""
+
+    action: Name
+    length: Annotated[int, Field(ge=1, le=LONGEST_SESSION)]
+    value: Literal["item", "code", "mask", "age", "watch_time", "plays"] = "item"
+    attribute: Name | None = None
+    """Give this attribute of each item, from the bundle, instead of its id."""
+    pad: Annotated[int, Field(ge=-(2**31), lt=2**31)] = 0
+
+    @model_validator(mode="after")
+    def _one_value(self) -> Self:
+        if self.attribute and self.value != "item":
+            raise ValueError("expected value or attribute, found both")
+        return self
+
+
+class Counter(_Table):
+    action: Annotated[Names, Field(min_length=1)]
+    by: Annotated[Names, Field(max_length=8), AfterValidator(_in_key_order)]
+    window: Annotated[Duration, AfterValidator(_window)]
+    sum: Name | None = None
+    """Add up this field instead of counting."""
+
+    @model_validator(mode="after")
+    def _real_fields(self) -> Self:
+        if odd := {"id", "time", "action"}.intersection((*self.by, self.sum)):
+            raise ValueError(f"cannot count by, or sum, {some(sorted(odd))}")
+        return self
+
+    @cached_property
+    def series(self) -> int:
+        """Stands for what is counted. The name and the window play no part in what is stored."""
+        return series_mark(repr((sorted(set(self.action)), self.sum)))
+
+
+class Rate(_Table):
+    """(numerator + prior * weight) / (denominator + weight)."""
+
+    numerator: Name
+    denominator: Name
+    prior: FiniteFloat = 0.0
+    weight: Annotated[FiniteFloat, Field(ge=0)] = 1.0
+
+
+Feature = Session | Counter | Rate
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Some features, and what must be read to compute them."""
+
+    features: Mapping[str, Feature]
+    counters: Mapping[By, Mapping[str, Counter]]
+    """Those among the features and those under their rates, by what they are counted by."""
+    depths: Mapping[str, int]
+    """How many entries are needed from the queue of each action."""
+
+    @cached_property
+    def fields(self) -> frozenset[str]:
+        """What the keys are made of: "user", "item" and fields of events."""
+        return frozenset(["user"] * bool(self.depths)).union(*self.counters)
+
+
+class Declarations(_Table):
+    session: dict[Name, Session] = {}
+    counter: dict[Name, Counter] = {}
+    rate: dict[Name, Rate] = {}
+    retry_window: Duration = DAY
+    expire_after: Duration = 35 * DAY
+    cold_after: Duration = DAY
+    sent: Names = ()
+    """Model inputs that callers send, though their names look like misspelt features."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        names = [fold(name) for name in (*self.session, *self.counter, *self.rate)]
+        if twice := sorted({name for name in names if names.count(name) > 1}):
+            raise ValueError(f"{some(twice)} is declared twice; rename one")
+        for name, rate in self.rate.items():
+            if unknown := {rate.numerator, rate.denominator} - self.counter.keys():
+                raise ValueError(
+                    f"rate.{name}: expected one of the counters {some(self.counter, 20)}, "
+                    f"found {some(sorted(unknown))}"
+                )
+        return self
+
+    @cached_property
+    def everything(self) -> Selection:
+        return self.select([*self.session, *self.counter, *self.rate])
+
+    def select(self, names: Collection[str]) -> Selection:
+        declared: dict[str, Feature] = {**self.session, **self.counter, **self.rate}
+        if unknown := [name for name in names if name not in declared]:
+            raise InputError(f"no feature {some(unknown)}; there are {some(declared, 20)}")
+        counters: dict[By, dict[str, Counter]] = defaultdict(dict)
+        depths: dict[str, int] = {}
+        for name in names:
+            feature = declared[name]
+            if isinstance(feature, Session):
+                depths[feature.action] = max(feature.length, depths.get(feature.action, 0))
+                continue
+            rate = feature if isinstance(feature, Rate) else None
+            for part in (rate.numerator, rate.denominator) if rate else (name,):
+                counters[self.counter[part].by][part] = self.counter[part]
+        return Selection({name: declared[name] for name in names}, dict(counters), depths)
+
+
+def read_declarations(path: Path) -> Declarations:
+    """From the file, or from the repository that holds it."""
+    path = path / FEATURES_FILE if path.is_dir() else path
+    try:
+        return declare(tomllib.loads(path.read_text("utf-8-sig")), str(path))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: expected TOML in UTF-8: {error}") from None
+
+
+def declare(tables: Mapping[str, Any], place: str = FEATURES_FILE) -> Declarations:
+    try:
+        return Declarations.model_validate(tables)
+    except ValidationError as error:
+        # A misspelt key also leaves the right one missing, and is the more telling of the two.
+        first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+        why = "no such setting" if first["type"] == "extra_forbidden" else first["msg"]
+        parts = place, ".".join(map(str, first["loc"])), why.removeprefix("Value error, ")
+        raise InputError(": ".join(filter(None, parts))) from None

@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+
+from shortlist.features import buckets
+
+NOW = 1_700_000_000.0
+DAY = 86400.0
+CLICKS, LIKES = buckets.series_mark("clicks"), buckets.series_mark("likes")
+
+
+def added(records, owners, series, times):
+    touched, owners = np.unique(owners, return_inverse=True)
+    new = buckets.add([records[at] for at in touched], owners, series, times, np.ones(len(times)))
+    for at, record in zip(touched, new, strict=True):
+        records[at] = record
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_any_window_matches_a_plain_count_whatever_the_order(seed):
+    rng = np.random.default_rng(seed)
+    now = NOW + rng.uniform(0, 100 * DAY)
+    times = now - np.exp(rng.uniform(0, np.log(50 * DAY), 20_000))
+    times = np.sort(times) if seed % 2 else times
+    owners, series = rng.integers(0, 4, len(times)), rng.choice([CLICKS, LIKES], len(times))
+    records = [b""] * 5
+    for part in np.array_split(np.arange(len(times)), 37):
+        added(records, owners[part], series[part], times[part])
+
+    for later in 0, 7, 500, 2 * DAY:
+        windows = np.append(np.exp(rng.uniform(np.log(60), np.log(30 * DAY), 60)), [60, 30 * DAY])
+        starts = np.array([buckets.window_start(now + later, window) for window in windows])
+        assert (np.abs(now + later - windows - starts) <= windows / 12).all()
+        found = buckets.totals(records, np.full(len(windows), LIKES), starts)
+        inside = (times >= starts[:, None]) & (series == LIKES)
+        expected = np.stack([(inside & (owners == owner)).sum(axis=1) for owner in range(5)], 1)
+        np.testing.assert_array_equal(found, expected)
+
+
+def test_a_series_stays_under_a_kilobyte_however_many_events_it_gets():
+    rng, records = np.random.default_rng(0), [b""]
+    for now in NOW + rng.uniform(0, 3 * DAY, 40).cumsum():
+        times = now - np.exp(rng.uniform(0, np.log(60 * DAY), 10_000))
+        added(records, np.zeros(len(times), int), np.full(len(times), CLICKS), times)
+        assert 800 < len(records[0]) < 960
+
+
+def test_a_series_that_is_no_longer_counted_ages_out():
+    records = [b""]
+    added(records, [0], np.array([LIKES]), np.array([NOW]))
+    added(records, [0], np.array([CLICKS]), np.array([NOW + 40 * DAY]))
+    assert len(records[0]) == 16
