@@ -1,5 +1,7 @@
 """Score and Rank replies to and from bytes."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from shortlist.inputs.frame import Array, Column
@@ -9,23 +11,33 @@ from shortlist.wire.tensors import read_column, write_column
 
 
 def write_reply(answer: Scores | Ranking, packed: bool) -> bytes:
-    reply = pb.Reply(outputs=answer.outputs, versions=answer.versions)
+    """Messages merge when they are joined, so the part that seldom changes is written once."""
+    reply = pb.Reply()
     if answer.flags or answer.fresh or answer.unknown:
-        reply.MergeFrom(pb.Reply(flags=answer.flags, fresh=answer.fresh, unknown=answer.unknown))
+        reply = pb.Reply(flags=answer.flags, fresh=answer.fresh, unknown=answer.unknown)
     for name, values in answer.stages.items():
         _write_scores(values, reply.stages.add(name=name), packed)
     if isinstance(answer, Scores):
         _write_scores(answer.values, reply, packed)
-        return reply.SerializeToString()
+    else:
+        _write_ranking(answer, reply, packed)
+    return reply.SerializeToString() + _signature(answer.outputs, *answer.versions.items())
+
+
+@lru_cache(256)
+def _signature(outputs: tuple[str, ...], *versions: tuple[str, str]) -> bytes:
+    return pb.Reply(outputs=outputs, versions=dict(versions)).SerializeToString()
+
+
+def _write_ranking(answer: Ranking, reply: pb.Reply, packed: bool) -> None:
     _write_scores(answer.scores, reply, packed)
-    if answer.unknown:
+    if not answer.scored.all():
         reply.unscored.extend(answer.indices[~answer.scored].tolist())
     if packed:
         write_column(answer.indices.astype(np.uint32), reply.packed_indices)
     else:
         reply.indices.extend(answer.indices.tolist())
         reply.ids.extend(map(str, answer.ids or ()))
-    return reply.SerializeToString()
 
 
 def _write_scores(values: Array, message: pb.Reply | pb.Reply.Stage, packed: bool) -> None:

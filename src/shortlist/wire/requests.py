@@ -13,11 +13,11 @@ from shortlist.inputs.frame import EMPTY, Frame
 from shortlist.inputs.request import Call, Request, as_id, as_ids
 from shortlist.inputs.tables import as_context, as_frame
 from shortlist.v1 import ranking_pb2 as pb
+from shortlist.wire.fields import field_at, field_header
 from shortlist.wire.plain import from_value
 from shortlist.wire.tensors import read_column, read_table, write_column, write_table
 
-_FIRST_FIELD = 0x0A
-_IN_PLACE_BYTES = 32 << 10
+_IN_PLACE_BYTES = 16 << 10
 MAX_COLUMNS = 100_000
 
 
@@ -50,8 +50,8 @@ def write_call(call: Call) -> bytes:
     rows = pb.Table()
     matrix = write_table(request.candidates, rows)
     data = b"" if matrix is None else matrix.data
-    inner, rest = _header(len(data)), rows.SerializeToString()
-    outer = _header(len(inner) + len(data) + len(rest))
+    inner, rest = field_header(1, len(data)), rows.SerializeToString()
+    outer = field_header(1, len(inner) + len(data) + len(rest))
     return b"".join((outer, inner, data, rest, message.SerializeToString()))
 
 
@@ -122,32 +122,21 @@ def _ids(message: pb.Request, has: set[str]) -> Any:
 
 
 def _parse(data: bytes) -> tuple[pb.Request, pb.Table | None, memoryview | None]:
-    if len(data) > _IN_PLACE_BYTES:
-        table_start, table_end = _first_field(data, 0)
-        start, end = _first_field(data, table_start)
-        if 0 < table_start < start <= end <= table_end <= len(data):
-            message = pb.Request.FromString(data[table_end:])
-            table = pb.Table.FromString(data[end:table_end])
-            if not table.matrix and not message.HasField("packed_rows"):
-                return message, table, memoryview(data)[start:end]
+    if at := leading_matrix(data):
+        start, end, table_end = at
+        message = pb.Request.FromString(data[table_end:])
+        table = pb.Table.FromString(data[end:table_end])
+        if not table.matrix and not message.HasField("packed_rows"):
+            return message, table, memoryview(data)[start:end]
     message = pb.Request.FromString(data)
     return message, message.packed_rows if message.HasField("packed_rows") else None, None
 
 
-def _header(length: int) -> bytes:
-    header = [_FIRST_FIELD]
-    while length > 127:
-        header.append(length & 127 | 128)
-        length >>= 7
-    return bytes((*header, length))
-
-
-def _first_field(data: bytes, at: int) -> tuple[int, int]:
-    """Where the content of field 1 starts and ends if that field begins at `at`, else (0, 0)."""
-    length = 0
-    if data[at] == _FIRST_FIELD:
-        for index, byte in enumerate(data[at + 1 : at + 6]):
-            length |= (byte & 127) << 7 * index
-            if byte < 128:
-                return at + index + 2, at + index + 2 + length
-    return 0, 0
+def leading_matrix(data: bytes) -> tuple[int, int, int] | None:
+    """Where a large matrix at the head of a request starts and ends, and where its table ends."""
+    if len(data) > _IN_PLACE_BYTES:
+        outer, table_start, table_end = field_at(data, 0)
+        inner, start, end = field_at(data, table_start)
+        if outer == inner == 1 and end <= table_end:
+            return start, end, table_end
+    return None

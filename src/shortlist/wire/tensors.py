@@ -1,7 +1,7 @@
 """Columns and frames as packed bytes."""
 
 from math import prod
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -45,7 +45,7 @@ def read_column(message: pb.Column, rows: int | None = None) -> Column:
     if message.unreadable:
         return Unreadable(message.unreadable[:300])
     if message.type == pb.TEXT:
-        values = _read_text(message)
+        values = read_text(_numbers(message.lengths, pb.UINT32, name), message.data, name)
     else:
         shape = tuple(message.shape)
         if len(shape) > MAX_AXES:
@@ -67,25 +67,30 @@ def _numbers(data: bytes | memoryview, code: pb.Type, name: str | None) -> Array
     dtype = _DTYPES.get(code)
     if dtype is None:
         raise InputError(f"expected a numeric Type, found the value {code}", column=name)
+    return read_numbers(data, dtype, name)
+
+
+def read_numbers(data: bytes | memoryview, dtype: np.dtype[Any], name: str | None) -> Array:
+    """A flat view of little-endian bytes."""
     if len(data) % dtype.itemsize:
         raise InputError(f"{len(data)} bytes are not a whole number of {dtype} values", column=name)
-    return np.frombuffer(data, np.uint8) != 0 if code == pb.BOOL else np.frombuffer(data, dtype)
+    return np.frombuffer(data, np.uint8) != 0 if dtype.kind == "b" else np.frombuffer(data, dtype)
 
 
-def _read_text(message: pb.Column) -> Arrow:
+def read_text(lengths: Array, text: bytes, name: str | None) -> Arrow:
+    """Strings of these lengths in bytes, which lie end to end in `text`."""
     import pyarrow as pa
 
-    lengths, text = _numbers(message.lengths, pb.UINT32, message.name), message.data
     ends = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=ends[1:])
     if ends[-1] != len(text):
         reason = f"the lengths add up to {ends[-1]} bytes, but the text has {len(text)}"
-        raise InputError(reason, column=message.name)
+        raise InputError(reason, column=name)
     column = pa.LargeStringArray.from_buffers(len(lengths), pa.py_buffer(ends), pa.py_buffer(text))
     try:
         column.validate(full=True)
     except pa.ArrowInvalid:
-        raise InputError("expected UTF-8 text", column=message.name) from None
+        raise InputError("expected UTF-8 text", column=name) from None
     return column
 
 

@@ -1,0 +1,30 @@
+"""How long a version takes to score a request, learnt as it serves."""
+
+from collections.abc import Mapping
+
+_SIZES = 34
+_UNTRIED_SECONDS = 0.004
+
+
+class Costs:
+    """Seconds per row, kept apart for each doubling of the number of rows."""
+
+    def __init__(self, measured: Mapping[int, float]) -> None:
+        """`measured` is seconds by number of rows, from the warm-up, and may be empty."""
+        self._rates = [_UNTRIED_SECONDS / 2**size for size in range(_SIZES)]
+        for rows, seconds in sorted(measured.items()):
+            size = (rows + 1).bit_length()
+            self._rates[size:] = [seconds / (rows + 1)] * (_SIZES - size)
+
+    def expect(self, rows: int) -> float:
+        return self._rates[(rows + 1).bit_length()] * (rows + 1)
+
+    def learn(self, rows: int, seconds: float) -> None:
+        """One stall of the process must not get the next requests refused, so a rise is capped."""
+        size = (rows + 1).bit_length()
+        rate = self._rates[size]
+        self._rates[size] = 0.8 * rate + 0.2 * min(seconds / (rows + 1), 4 * rate)
+
+    def doubt(self, rows: int) -> None:
+        """Lower an estimate that refused a request unaided: no measurement would correct it."""
+        self._rates[(rows + 1).bit_length()] *= 0.98

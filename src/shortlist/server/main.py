@@ -1,0 +1,37 @@
+"""Starts a server: in this process if it has one worker, and under a supervisor otherwise."""
+
+import asyncio
+import signal
+import sys
+import tempfile
+from pathlib import Path
+
+from shortlist.errors import ModelError
+from shortlist.server import logs
+from shortlist.server.ports import Ports, address
+from shortlist.server.security import Security
+from shortlist.server.settings import Settings
+from shortlist.server.supervisor import Supervisor
+
+
+def serve(settings: Settings) -> None:
+    """Returns once SIGTERM or SIGINT has drained the server."""
+    if not settings.path.exists():
+        raise ModelError(f"{settings.path} does not exist; give a model, a bundle or a repository")
+    Security(settings.security, settings.host)
+    ports = Ports.take(settings)
+    grpc, http = address(ports.grpc), address(ports.http)
+    logs.configure(settings.log_level)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+
+    def ready() -> None:
+        logs.info("ready", grpc=grpc, http=http, workers=settings.workers)
+        print(f"ready: grpc {grpc} http {http}", flush=True)
+
+    with tempfile.TemporaryDirectory(prefix="shortlist-", ignore_cleanup_errors=True) as work:
+        if settings.workers > 1:
+            asyncio.run(Supervisor(settings, ports, Path(work)).run(ready))
+        else:
+            from shortlist.server.wiring import run_worker
+
+            run_worker(settings, ports, Path(work), ready)

@@ -1,0 +1,88 @@
+"""A model's `routing.toml`, and which versions follow from it."""
+
+import hashlib
+import random
+import re
+import tomllib
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from shortlist.errors import ModelError
+from shortlist.schema import Id
+
+ROUTING_FILE = "routing.toml"
+NAME = r"\w[\w.+-]{0,127}"
+"""Of a model, version or label in a repository."""
+
+Name = Annotated[str, Field(pattern=f"^{NAME}$")]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
+
+
+class Split(_Table):
+    version: Name
+    share: Annotated[float, Field(ge=0, le=1, strict=True)]
+
+    def takes(self, salt: str, user: Id | None) -> bool:
+        """The same for a user on every worker and server. A larger share keeps those it had."""
+        if user is None:
+            return random.random() < self.share
+        key = f"{salt}/{self.version}/{user}".encode(errors="replace")
+        return int.from_bytes(hashlib.blake2b(key, digest_size=8).digest()) < self.share * 2**64
+
+
+class Routing(_Table):
+    default: Name | None = None
+    """Pins the version for calls that name none. Otherwise the highest that loads serves them."""
+    labels: dict[Name, Name] = Field(default_factory=dict)
+    canary: Split | None = None
+    shadow: Split | None = None
+
+    def version(self, name: str) -> str:
+        return self.labels.get(name, name)
+
+    def on_trial(self) -> set[str]:
+        return {self.version(split.version) for split in (self.canary, self.shadow) if split}
+
+    def named(self) -> set[str]:
+        """The versions that stay loaded, however old they are."""
+        pinned = [self.version(self.default)] if self.default else []
+        return {*pinned, *self.labels.values(), *self.on_trial()}
+
+    def limited_to(self, loaded: Collection[str]) -> "Routing":
+        """Without a canary or shadow whose version is not loaded."""
+        splits = {"canary": self.canary, "shadow": self.shadow}
+        off = [key for key, s in splits.items() if s and self.version(s.version) not in loaded]
+        return self.model_copy(update=dict.fromkeys(off))
+
+    def defaults(self, versions: Collection[str]) -> list[str]:
+        """The versions that may be the default, best first. One on trial is never promoted."""
+        if self.default:
+            return [self.version(self.default)]
+        return in_order(set(versions) - self.on_trial())[::-1]
+
+
+def in_order(versions: Iterable[str]) -> list[str]:
+    """Runs of digits compare as numbers, so that 10 follows 9 and v1.10 follows v1.9."""
+
+    def key(version: str) -> tuple[list[str | int], str]:
+        parts = re.split(r"([0-9]+)", version)
+        return [int(part) if at % 2 else part for at, part in enumerate(parts)], version
+
+    # A folder named "old" or "tmp" must not outrank the numbered ones.
+    return sorted(versions, key=lambda version: (version[0].isdigit(), key(version)))
+
+
+def read_routing(path: Path) -> Routing:
+    try:
+        return Routing.model_validate(tomllib.loads(path.read_text("utf-8-sig")))
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise ModelError(f"{path}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+    except (OSError, ValueError, RecursionError) as error:
+        raise ModelError(f"{path}: expected TOML in UTF-8: {error}") from None
