@@ -174,6 +174,6 @@ def test_a_sum_of_models_with_tables_of_their_own():
     rng = np.random.default_rng(3)
     parts = [train(*shoppers(rng)) for _ in range(2)]
     rows = awkward(parts[0], rng)
-    for policy in ("IntersectingCountersAverage", "KeepAllTables"):
+    for policy in ("IntersectingCountersAverage", "LeaveMostDiversifiedTable"):
         total = catboost.sum_models(parts, ctr_merge_policy=policy)
         assert_close(shortlist.load(total).score(rows), total.predict(rows))

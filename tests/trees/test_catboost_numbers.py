@@ -75,7 +75,7 @@ def test_any_recipe(tmp_path_factory, seed, loss, policy, depth, nan_mode, ignor
         grow_policy=policy,
         depth=depth,
         nan_mode=nan_mode,
-        ignored_features=ignored or None,
+        ignored_features=ignored,
     )
     source = save_catboost(trained, form, tmp_path_factory.mktemp("catboost"))
     model = check(trained, source, x, rng, kind, dtype)
@@ -90,6 +90,19 @@ def test_each_loss_has_its_own_prediction(loss, rng, tmp_path):
     trained = train_catboost(pool, loss_function=loss, depth=3)
     for form in ("cbm", "json"):
         check(trained, save_catboost(trained, form, tmp_path), x, rng, kind)
+
+
+class OwnLogloss:
+    def calc_ders_range(self, scores, labels, weights):
+        chances = 1 / (1 + np.exp(-np.array(list(scores))))
+        return list(zip(list(labels) - chances, chances * (chances - 1), strict=True))
+
+
+@pytest.mark.filterwarnings("ignore:.*numba")
+def test_a_classifier_with_its_own_loss_gives_probabilities(rng):
+    x, y = numbers(rng)
+    trained = train_catboost(x, y > 0, loss_function=OwnLogloss(), eval_metric="Logloss")
+    check(trained, trained, x, rng, "Probability")
 
 
 def test_depths_from_0_to_16_in_one_model(rng, tmp_path):

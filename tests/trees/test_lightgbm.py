@@ -176,11 +176,11 @@ def test_a_file_with_windows_line_ends_and_a_byte_order_mark(rng, tmp_path):
 
 def test_the_wrapper_stops_early_and_names_its_classes(rng):
     x, y = numbers(rng)
-    labels = np.array(["skip", "click", "buy"])[target("classes", y)]
+    labels = np.array([7, 3, 5])[target("classes", y)]
     wrapper = lightgbm.LGBMClassifier(learning_rate=0.9, verbose=-1, n_jobs=1)
     stopping = [lightgbm.early_stopping(3, verbose=False)]
-    wrapper.fit(x[:200], labels[:200], eval_set=[(x[200:], labels[200:])], callbacks=stopping)
+    wrapper.fit(x[:200], labels[:200], eval_X=x[200:], eval_y=labels[200:], callbacks=stopping)
     model = shortlist.load(wrapper)
     assert_close(model.score(x), wrapper.predict_proba(x))
-    assert model.schema.outputs == ("buy", "click", "skip")
+    assert model.schema.outputs == ("3", "5", "7")
     assert not model.schema.named and model.schema.absent == "zero"

@@ -58,6 +58,20 @@ def test_an_integer_column_declared_categorical_has_no_names(form, tmp_path):
     assert_close(model.score(rows), booster.predict(rows))
 
 
+@pytest.mark.parametrize(
+    ("levels", "delivered"),
+    [(["2", "1", "10"], int), ([True, False], bool), ([2**60 + 1, 2**60], int)],
+)
+@pytest.mark.parametrize("label", ["kind", 0])
+def test_names_that_arrive_as_numbers(levels, delivered, label):
+    codes = np.arange(ROWS) % len(levels)
+    frame = pd.DataFrame({label: pd.Categorical.from_codes(codes, levels)})
+    booster = train_lightgbm(frame, codes * 1.0)
+    model = shortlist.load(booster)
+    for rows in (frame, {str(label): frame[label].astype(delivered).to_numpy()}):
+        assert_close(model.score(rows), booster.predict(frame))
+
+
 def twins(levels):
     """Either column could have been the ordered category."""
     rng = np.random.default_rng(0)

@@ -133,6 +133,7 @@ def test_unknown_objectives(booster, tmp_path):
         (catboost.CatBoostRanker, "not trained"),
         (lightgbm.LGBMRanker, "not trained"),
         (xgboost.XGBRanker, "not trained"),
+        (xgboost.Booster, "cannot save"),
         (lambda: catboost.Pool(X), "expected a path"),
         (lambda: lightgbm.Dataset(X), "expected a path"),
         (dict, "expected a path"),

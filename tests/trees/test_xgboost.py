@@ -84,7 +84,8 @@ def test_any_recipe(tmp_path_factory, seed, objective, style, depth, levels, bas
     x, y = with_codes(rng, *numbers(rng), levels)
     labels, options = OBJECTIVES[objective]
     options = options | style | base | {"objective": objective, "max_depth": depth}
-    booster = train_xgboost(x, target(labels, y), types=[*"qqqqqc"], **options)
+    types = None if "multi_strategy" in style else [*"qqqqqc"]  # XGBoost cannot do both.
+    booster = train_xgboost(x, target(labels, y), types=types, **options)
     source = save_xgboost(booster, form, tmp_path_factory.mktemp("xgboost"))
     assert kernels(check(booster, source, x, rng, dtype)) - {"oblivious"} == {"cursor"}
 

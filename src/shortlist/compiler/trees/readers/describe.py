@@ -1,5 +1,6 @@
-"""The inputs and outputs of a model, as every reader names them."""
+"""The inputs, categories and outputs of a model, as every reader names them."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 from shortlist.runtime.trees.settings import Coding
@@ -12,6 +13,18 @@ def inputs_of(
     coded = {coding.input for coding in codings}
     return tuple(
         Input(name, "category" if at in coded else precision) for at, name in enumerate(names)
+    )
+
+
+def names_of(levels: Iterable[object]) -> tuple[str, ...]:
+    return tuple(str(int(level) if isinstance(level, bool) else level) for level in levels)
+
+
+def are_numbers(levels: Sequence[object]) -> bool:
+    """Text such as "10" counts, because a CSV file delivers it as the number."""
+    return bool(levels) and all(
+        isinstance(level, int | float) or re.fullmatch(r"0|-?[1-9][0-9]{0,17}", str(level))
+        for level in levels
     )
 
 

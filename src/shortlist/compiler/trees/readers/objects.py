@@ -1,6 +1,7 @@
 """Asks a trainer's object for the bytes that it would save."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +16,7 @@ def from_object(model: Any) -> Forest:
     libraries = {kind.__module__.partition(".")[0] for kind in type(model).__mro__}
     if "catboost" in libraries and hasattr(model, "is_fitted"):
         _require_fitted(model.is_fitted())
-        return parse(model._serialize_model())
+        return _from_saved(model._serialize_model)
     if libraries.isdisjoint({"lightgbm", "xgboost"}):
         raise _not_a_model()
     if not hasattr(model, "__sklearn_is_fitted__"):
@@ -31,10 +32,19 @@ def from_object(model: Any) -> Forest:
 
 def _from_booster(booster: Any) -> Forest:
     if hasattr(booster, "save_raw"):
-        return parse(bytes(booster.save_raw("ubj")))
+        return _from_saved(lambda: bytes(booster.save_raw("ubj")))
     if hasattr(booster, "model_to_string"):
-        return parse(booster.model_to_string().encode())
+        return _from_saved(lambda: booster.model_to_string().encode())
     raise _not_a_model()
+
+
+def _from_saved(save: Callable[[], bytes]) -> Forest:
+    try:
+        data = save()
+    except Exception as error:  # Each library has its own class, and none may be imported.
+        reason = str(error).partition("\n")[0][:200]
+        raise ModelError(f"its own library cannot save the model: {reason}") from error
+    return parse(data)
 
 
 def _not_a_model() -> ModelError:

@@ -55,7 +55,7 @@ def _reachable(trees: Sequence[Tree]) -> tuple[Tree, ...]:
     owner = np.repeat(np.arange(len(linked)), nodes)[:, None]
     local = np.concatenate(list(linked.values()))
     children = np.where(local < 0, local - first_leaf[owner], local + first_node[owner])
-    sound = ((local < nodes[owner]) & (~local < leaves[owner])).all(axis=1)
+    sound = (local < nodes[owner]) & (~local < leaves[owner])
 
     live = _visit(children, sound, first_node, int(leaves.sum()))
     if live.all():

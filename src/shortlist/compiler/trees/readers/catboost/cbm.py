@@ -153,7 +153,7 @@ def _trees(model: Record, dimensions: int) -> list[Tree]:
 
 def _stepped(splits: Array, steps: Array, values: Array) -> Tree:
     """A row moves on by the node's left or right step, and a step of 0 ends at the node's value."""
-    is_leaf = ~steps.any(axis=1)
+    is_leaf = (steps[:, 0] | steps[:, 1]) == 0
     if is_leaf[0]:
         return Tree(splits[:0], values[:1])
     reached = np.arange(len(steps))[:, None] + steps

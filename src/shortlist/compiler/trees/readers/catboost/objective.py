@@ -22,6 +22,10 @@ _LOSSES = {
     ),
 }
 _TRANSFORMS = {loss: transform for transform, names in _LOSSES.items() for loss in names.split()}
+_CLASSIFIER_METRICS = (
+    "Logloss CrossEntropy MultiClass Accuracy BalancedAccuracy BalancedErrorRate BrierScore F F1 "
+    "TotalF1 HammingLoss HingeLoss Kappa WKappa MCC Precision Recall ZeroOneLoss"
+)
 
 
 def section(info: Mapping[str, Any], key: str) -> Mapping[str, Any]:
@@ -43,8 +47,9 @@ def transform_of(info: Mapping[str, Any], dimensions: int) -> Transform:
         return _TRANSFORMS[loss]
     if loss and "User" not in loss:
         raise unknown_objective("CatBoost", loss)
-    # Under the user's own loss, or none, CatBoost's classifier still gives probabilities.
-    if _classes(info):
+    # Under the user's own loss CatBoost itself tells a classifier by its evaluation metric.
+    metric = section(info, "params").get("metrics", {}).get("eval_metric", {}).get("type", "")
+    if _classes(info) or metric in _CLASSIFIER_METRICS.split():
         return Transform("sigmoid" if dimensions == 1 else "softmax")
     return Transform()
 

@@ -13,8 +13,8 @@ from shortlist.compiler.trees.readers.checks import (
     limited,
     unknown_objective,
 )
-from shortlist.compiler.trees.readers.describe import inputs_of, outputs_of
-from shortlist.compiler.trees.readers.lightgbm.levels import are_numbers, place_levels
+from shortlist.compiler.trees.readers.describe import are_numbers, inputs_of, names_of, outputs_of
+from shortlist.compiler.trees.readers.lightgbm.levels import place_levels
 from shortlist.compiler.trees.readers.lightgbm.saved import DEFAULT_LEFT, MISSING_TYPES, Saved
 from shortlist.errors import ModelError, some
 from shortlist.runtime.trees.settings import Coding, Transform
@@ -103,8 +103,7 @@ def _codings(model: Saved, tests: Tests) -> tuple[tuple[Coding, ...], dict[str, 
     placement = place_levels(model, categorical)
     codings = {at: Coding(at, "truncate") for at in categorical}
     for at, levels in placement.certain.items():
-        names = tuple(str(int(level) if isinstance(level, bool) else level) for level in levels)
-        codings[at] = Coding(at, "truncate", names, are_numbers(levels))
+        codings[at] = Coding(at, "truncate", names_of(levels), are_numbers(levels))
 
     linear = [tree.linear.feature for tree in model.trees if tree.linear]
     used = set(np.unique(joined([tests.feature, *linear])).tolist())

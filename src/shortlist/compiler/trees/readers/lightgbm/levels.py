@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from shortlist.compiler.trees.readers.checks import MAX_CELLS, limited
+from shortlist.compiler.trees.readers.describe import are_numbers
 from shortlist.compiler.trees.readers.lightgbm.saved import Saved
 from shortlist.inputs.frame import Array
 
@@ -22,10 +23,6 @@ class Placement:
     """The list of each column."""
     doubtful: Mapping[int, bool]
     """Columns that may have had a list, and whether that list may be of numbers."""
-
-
-def are_numbers(levels: Sequence[object]) -> bool:
-    return bool(levels) and all(isinstance(level, int | float) for level in levels)
 
 
 def place_levels(model: Saved, categorical: Collection[int]) -> Placement:

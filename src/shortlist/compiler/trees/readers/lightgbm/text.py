@@ -19,12 +19,8 @@ def parse_text(text: str) -> Saved:
     head, *blocks = body.split("\nTree=")
     header = _block(head)
     if not ended:  # Early versions have no such line.
-        expect(re.search(r"\nfeature.importances:", body), "an 'end of trees' line")
+        expect("\nfeature importances:" in body, "an 'end of trees' line")
         footer = body
-    expect(
-        "\nparameters:" not in footer or "\nend of parameters" in footer,
-        "an 'end of parameters' line",
-    )
     if "tree_sizes" in header:
         count = len(header["tree_sizes"].split())
         expect(count == len(blocks), f"{count} trees, found {len(blocks)}")
@@ -33,13 +29,17 @@ def parse_text(text: str) -> Saved:
     expect(len(names) == len(infos) == int(header["max_feature_idx"]) + 1, "a name for each input")
     declared = re.search(r"\n\[categorical_feature: ([\d,]+)\]", footer)
     levels = re.search(r"\npandas_categorical:(.*)", footer)
+    seen = {at: _seen(info) for at, info in enumerate(infos) if info != "none"}
+    if "\nfeature_importances:" in footer and any(each.categorical for each in seen.values()):
+        # The names of categories come last, so losing them would not show in any other way.
+        expect(levels or "\nend of parameters" in footer, "an 'end of parameters' line")
     return Saved(
         names=names,
         objective=header.get("objective", ""),
         outputs=int(header.get("num_tree_per_iteration") or header["num_class"]),
         averaged="average_output" in header,
         trees=[_tree(_block(block.partition("\n\n")[0])) for block in blocks],
-        seen={at: _seen(info) for at, info in enumerate(infos) if info != "none"},
+        seen=seen,
         declared=frozenset(map(int, declared[1].split(",") if declared else ())),
         levels=(json.loads(levels[1]) if levels else None) or (),
     )

@@ -14,7 +14,7 @@ from shortlist.compiler.trees.readers.checks import (
     limited,
     unknown_objective,
 )
-from shortlist.compiler.trees.readers.describe import inputs_of, outputs_of
+from shortlist.compiler.trees.readers.describe import are_numbers, inputs_of, names_of, outputs_of
 from shortlist.compiler.trees.readers.xgboost.nodes import Entry, read_trees
 from shortlist.errors import ModelError, some
 from shortlist.inputs.frame import Array
@@ -111,20 +111,22 @@ def _codings(
     categorical = {at for at, kind in enumerate(learner.get("feature_types", ())) if kind == "c"}
     categorical.update(tests.feature[list(tests.members)].tolist())
     encodings = dict(enumerate(model.get("cats", {}).get("enc", ())))
-    codings, garbled = [], []
-    for at in sorted(categorical):
-        encoding = encodings.get(at, {"values": ()})
-        if "offsets" not in encoding:
-            levels = tuple(map(str, np.asarray(encoding["values"]).tolist()))
-            codings.append(Coding(at, "floor", levels, numeric_names=bool(levels)))
-            continue
-        text = np.asarray(encoding["values"], np.int64).astype(np.uint8).tobytes()
-        bounds = list(pairwise(map(int, encoding["offsets"])))
-        expect(all(0 <= a <= b <= len(text) for a, b in bounds), "category names in order")
-        if text.isascii():
-            codings.append(Coding(at, "floor", tuple(text[a:b].decode() for a, b in bounds)))
-        else:  # XGBoost cuts the bytes at character counts, and the last names are lost.
-            codings.append(Coding(at, "floor"))
-            garbled.append(names[at])
-    note = f"give {some(garbled)} as codes: XGBoost garbles names that are not ASCII as it saves"
-    return tuple(codings), {"categories": note} if garbled else {}
+    levels = {at: _levels(encodings.get(at, {"values": ()})) for at in sorted(categorical)}
+    codings = tuple(
+        Coding(at, "floor", names_of(own or ()), are_numbers(own or ()))
+        for at, own in levels.items()
+    )
+    garbled = some(names[at] for at, own in levels.items() if own is None)
+    note = f"give {garbled} as codes: XGBoost garbles names that are not ASCII as it saves"
+    return codings, {"categories": note} if garbled else {}
+
+
+def _levels(encoding: Entry) -> list[object] | None:
+    """None if they are garbled: XGBoost cuts UTF-8 at character counts, and loses the end."""
+    values = np.asarray(encoding["values"])
+    if "offsets" not in encoding:
+        return list(values.tolist())
+    text = values.astype(np.uint8).tobytes()
+    bounds = list(pairwise(map(int, encoding["offsets"])))
+    expect(all(0 <= a <= b <= len(text) for a, b in bounds), "category names in order")
+    return [text[a:b].decode() for a, b in bounds] if text.isascii() else None
