@@ -1,10 +1,20 @@
-import os
-import sys
+"""`shortlist loadtest`."""
+
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Exit, Option
 
+from shortlist.cli._reading import (
+    Decimal,
+    Description,
+    Encoding,
+    Format,
+    Header,
+    IndexBase,
+    Separator,
+)
 from shortlist.errors import InputError
 
 MISSED = 3
@@ -42,6 +52,13 @@ def command(
     group: Annotated[
         str | None, Option(metavar="COLUMN", help="Rows that share it make one request.")
     ] = None,
+    file_format: Format = None,
+    separator: Separator = None,
+    decimal: Decimal = None,
+    encoding: Encoding = "utf-8",
+    header: Header = None,
+    cd: Description = None,
+    index_base: IndexBase = None,
     seed: Annotated[int, Option(help="For made-up requests and Poisson gaps.")] = 0,
     json: Annotated[
         Path | None, Option(metavar="FILE", help="Write the report as JSON; - for stdout.")
@@ -68,14 +85,15 @@ def command(
 ) -> None:
     """Measure a server's throughput and latency under load."""
     from shortlist.client.connection import Connection
+    from shortlist.files import Options, replacing
     from shortlist.loadtest import Load, terminal
     from shortlist.loadtest.page import render
+    from shortlist.loadtest.replay import Replay
+    from shortlist.loadtest.report import Report
     from shortlist.loadtest.session import Plan, load_test
     from shortlist.loadtest.thresholds import Thresholds
     from shortlist.loadtest.workload import Workload
 
-    piped = json == Path("-")
-    _check_outputs([path for path in (None if piped else json, html) if path], replay)
     seconds = (3 if search else 10) if duration is None else duration
     rates: list[float | None] = [*rate] if rate else [None]
     plan = Plan(
@@ -85,34 +103,23 @@ def command(
         connections,
         processes,
     )
-    workload = Workload(model, version, candidates, seed, top_k, output, replay, group)
+    reading = Options(file_format, separator, decimal, encoding, header, cd, index_base)
+    if group and not replay:
+        raise InputError("--group names a column of the file to replay; give --replay too")
+    source = Replay(replay, reading, group) if replay else None
+    workload = Workload(model, version, candidates, seed, top_k, output, source)
     connection = Connection(address, token=token, tls=tls, ca=ca, cert=cert, key=key)
-    with terminal.progress() as announce:
-        report = load_test(connection, workload, plan, announce)
-    terminal.show(report, stderr=piped)
-    if piped:
-        sys.stdout.write(report.as_json())
-    elif json:
-        _write(json, report.as_json())
-    if html:
-        _write(html, render(report, max_p99))
+    if json and json == html:
+        raise InputError(f"--json and --html both name {json}; give each a file of its own")
+    writers = {json: Report.as_json, html: lambda report: render(report, max_p99)}
+    with ExitStack() as stack:
+        # Opened first, so that a long test is not run for a report that cannot be written.
+        inputs = [replay] if replay and replay.exists() else []
+        files = {path: stack.enter_context(replacing(path, inputs)) for path in writers if path}
+        with terminal.progress() as announce:
+            report = load_test(connection, workload, plan, announce)
+        terminal.show(report, stderr=Path("-") in files)
+        for path, file in files.items():
+            file.write(writers[path](report).encode(errors="backslashreplace"))
     if not report.passed:
         raise Exit(MISSED)
-
-
-def _check_outputs(paths: list[Path], replay: Path | None) -> None:
-    """Before the test, so that a long one is not run for nothing."""
-    taken = {replay.resolve()} if replay else set()
-    for path in paths:
-        if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
-            raise InputError(f"cannot write {path}; name a file in a folder that you can write to")
-        if path.resolve() in taken:
-            raise InputError(f"{path} is named twice; give each report a file of its own")
-        taken.add(path.resolve())
-
-
-def _write(path: Path, text: str) -> None:
-    try:
-        path.write_text(text, "utf-8", "backslashreplace")
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None

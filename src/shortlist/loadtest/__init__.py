@@ -8,6 +8,6 @@ from shortlist.loadtest.harness import Harness, Run
 from shortlist.loadtest.load import Load
 from shortlist.loadtest.summary import Summary, summarise
 from shortlist.loadtest.targets import GrpcTarget
-from shortlist.loadtest.traffic import Traffic
+from shortlist.loadtest.traffic import Traffic, prepare
 
-__all__ = ["GrpcTarget", "Harness", "Load", "Run", "Summary", "Traffic", "summarise"]
+__all__ = ["GrpcTarget", "Harness", "Load", "Run", "Summary", "Traffic", "prepare", "summarise"]

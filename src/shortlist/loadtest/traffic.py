@@ -1,9 +1,8 @@
 """What is sent. Messages are serialised once, ahead, so that sending one costs only the wire."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from shortlist.errors import InputError
 from shortlist.inputs.request import Call
 from shortlist.v1 import ranking_pb2 as pb
 from shortlist.wire.requests import write_call
@@ -26,15 +25,5 @@ class Traffic:
     """Names a reply, given its message's index. Replies are counted by name. It is pickled."""
 
 
-def prepare(calls: Iterable[Call], most_bytes: int) -> Traffic:
-    """The first calls, up to the one that reaches `most_bytes`. The rest stay in the iterable."""
-    messages, documents, size = [], [], 0
-    for call in calls:
-        messages.append(write_call(call))
-        documents.append(call.request.rows)
-        size += len(messages[-1])
-        if size >= most_bytes:
-            break
-    if not messages:
-        raise InputError("expected at least one request to send, found none")
-    return Traffic(messages, documents)
+def prepare(calls: Sequence[Call]) -> Traffic:
+    return Traffic([write_call(call) for call in calls], [call.request.rows for call in calls])
