@@ -36,12 +36,13 @@ class Cascade:
         self.request = request
         """For only the candidates that are still in."""
         self._total = request.rows
-        self._rows = np.arange(request.rows)
+        self.rows = np.arange(request.rows)
+        """Where those are in the whole request."""
         self._results: dict[str, _Result] = {}
         self._dropped: list[Array] = []
         self._unscored = np.zeros(request.rows, bool)
         self._flags: list[str] = []
-        self._fresh = 0
+        self._fresh = self._unknown = 0
         self.leader: str | None = None
         """The latest stage that gave each candidate a single score."""
 
@@ -52,8 +53,9 @@ class Cascade:
         score = values if values.ndim == 1 else outputs.get(stage.output or "")
         self._flags += scores.flags
         self._fresh = max(self._fresh, scores.fresh)
+        self._unknown = max(self._unknown, scores.unknown)
         if scores.unscored is not None and scores.unscored.any():
-            self._unscored[self._rows[scores.unscored]] = True
+            self._unscored[self.rows[scores.unscored]] = True
             self._narrow(~scores.unscored)
         self._add(stage, _Result(score, outputs))
 
@@ -66,7 +68,7 @@ class Cascade:
         score = self._results[self.leader].score
         assert score is not None
         unscored = np.flatnonzero(self._unscored)
-        best = self._rows[best_first(score[self._rows])]
+        best = self.rows[best_first(score[self.rows])]
         flags = [*self._flags, f"fallback:{self.leader}"] if early else self._flags
         return (_Fallback if early else Scores)(
             np.where(self._unscored, np.nan, score) if len(unscored) else score,
@@ -74,7 +76,7 @@ class Cascade:
             np.concatenate([best, *reversed(self._dropped), unscored])[:top_k],
             flags=tuple(dict.fromkeys(flags)),
             fresh=self._fresh,
-            unknown=len(unscored),
+            unknown=max(self._unknown, len(unscored)),
             stages=self._stages() if stages else {},
         )
 
@@ -83,9 +85,9 @@ class Cascade:
         if result.score is None:
             return
         self.leader = stage.name
-        if stage.keep is not None and stage.keep < len(self._rows):
-            order = best_first(result.score[self._rows])
-            self._dropped.append(self._rows[order[stage.keep :]])
+        if stage.keep is not None and stage.keep < len(self.rows):
+            order = best_first(result.score[self.rows])
+            self._dropped.append(self.rows[order[stage.keep :]])
             kept = np.zeros(len(order), bool)
             kept[order[: stage.keep]] = True
             self._narrow(kept)
@@ -93,20 +95,20 @@ class Cascade:
     def _narrow(self, kept: Array) -> None:
         """Survivors stay in input order, so that later ties do too."""
         self.request = self.request.take(np.flatnonzero(kept))
-        self._rows = self._rows[kept]
+        self.rows = self.rows[kept]
 
     def _spread(self, values: Array) -> Array:
         if len(values) == self._total:
             return values
         spread = np.full((self._total, *values.shape[1:]), np.nan, values.dtype)
-        spread[self._rows] = values
+        spread[self.rows] = values
         return spread
 
     def _lookup(self, reference: Reference) -> Array:
         result = self._results[reference[0]]
         values = result.score if reference[1] is None else result.outputs[reference[1]]
         assert values is not None
-        return values[self._rows]
+        return values[self.rows]
 
     def _stages(self) -> dict[str, Array]:
         stages = {}

@@ -11,6 +11,7 @@ from math import inf
 import numpy as np
 
 from shortlist.inputs.request import Request
+from shortlist.pipeline.routing import numbered_as
 from shortlist.results import Scorer, Scores
 
 FIRST_SLICE = 16
@@ -45,7 +46,8 @@ class Pace:
             if left <= 0 or (needed > left and took * GROWTH**2 > left):
                 return None
             part = np.arange(done, min(done + size, rows))
-            scores, took = self._timed(scorer, request.take(part))
+            with numbered_as(part, request):
+                scores, took = self._timed(scorer, request.take(part))
             parts.append(scores)
             done, size = done + len(part), size * GROWTH
             needed = took / len(part) * (rows - done)
@@ -67,4 +69,5 @@ def _joined(parts: list[Scores]) -> Scores:
         outputs=parts[0].outputs,
         flags=tuple(flag for part in parts for flag in part.flags),
         fresh=sum(part.fresh for part in parts),
+        unknown=sum(part.unknown for part in parts),
     )

@@ -3,19 +3,19 @@
 The candidates' columns are renamed, never copied.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 
-import numpy as np
-
-from shortlist.inputs.binding import Binding, bind, column_at
-from shortlist.inputs.frame import EMPTY, Frame
+from shortlist.errors import InputError
+from shortlist.inputs.binding import Binding, column_at
+from shortlist.inputs.frame import EMPTY, Array, Frame
 from shortlist.inputs.request import Request
-from shortlist.pipeline.union import Union, stored_scopes, width
-from shortlist.schema import Input, Schema, Scope
-
-LAYOUTS = 32
+from shortlist.pipeline.union import Union, width
+from shortlist.runtime.model import LAYOUTS
+from shortlist.runtime.profiles.plan import Plan, make_plan
+from shortlist.schema import Input, Schema
 
 
 @dataclass(frozen=True)
@@ -25,8 +25,6 @@ class Route:
     vectors: tuple[tuple[Input, int], ...] = ()
     """Inputs that span several columns of a bare matrix, and where each starts."""
     context: tuple[tuple[str, int], ...] = ()
-    profiles: bool = False
-    """Whether the model has an item table, and so a use for `items`."""
 
     def apply(self, request: Request, raw: bool) -> Request:
         given = request.candidates
@@ -37,26 +35,36 @@ class Route:
         if self.vectors:
             columns = {spec.name: column_at(given, at, spec) for spec, at in self.vectors}
             candidates = candidates.extended(columns, given.rows)
-        return replace(
-            request,
-            candidates=candidates,
-            context=_select(request.context, dict(self.context)),
-            items=request.items if self.profiles else None,
-            raw=raw,
-        )
+        context = _select(request.context, dict(self.context))
+        return replace(request, candidates=candidates, context=context, raw=raw)
 
 
 class Router:
     def __init__(self, union: Union, models: Mapping[str, Schema]) -> None:
-        self._stored = stored_scopes(union.schema)
         self._routes = lru_cache(LAYOUTS)(partial(_routes, union, models))
 
-    def routes(self, request: Request) -> Mapping[str, Route]:
-        """By stage. A request that lacks an input of any stage is refused before one runs."""
-        keys = {"item": request.ids, "user": request.user}
-        by_id = frozenset(scope for scope in self._stored if keys[scope] is not None)
-        candidates = request.candidates
-        return self._routes(candidates.names, candidates.width, request.context.names, by_id)
+    def route(self, request: Request) -> tuple[Request, Mapping[str, Route]]:
+        """The request, checked against all stages before one runs, and each stage's way into it."""
+        plan, routes = self._routes(
+            request.candidates.names,
+            request.candidates.width,
+            request.context.names,
+            request.ids is not None,
+            request.user is not None,
+        )
+        return request if plan is None else plan.completed(request), routes
+
+
+@contextmanager
+def numbered_as(rows: Array, part: Request) -> Iterator[None]:
+    """Make an error in `part` name the candidate's row in the request that it was cut from."""
+    try:
+        yield
+    except InputError as error:
+        names = part.candidates.names
+        if error.row is None or not (names is None or error.column in (*names, "ids")):
+            raise
+        raise InputError(error.reason, int(rows[error.row]), error.column) from None
 
 
 def _routes(
@@ -65,14 +73,15 @@ def _routes(
     names: tuple[str, ...] | None,
     columns: int,
     shared: tuple[str, ...],
-    by_id: frozenset[Scope],
-) -> dict[str, Route]:
-    if names is None and not shared and not by_id and _alike(union, models, columns):
-        return dict.fromkeys(models, Route(None))
-    candidates = Frame(0, np.empty((0, columns)), names)
-    binding = bind(union.schema, candidates, Frame(0, names=shared), by_id)
-    return {
-        stage: _route(schema, union.sources[stage], binding, candidates, by_id)
+    has_ids: bool,
+    has_user: bool,
+) -> tuple[Plan | None, dict[str, Route]]:
+    if names is None and not shared and _alike(union, models, columns):
+        return None, dict.fromkeys(models, Route(None))
+    plan = make_plan(union.schema, names, columns, shared, has_ids, has_user)
+    columns += plan.item_key is not None
+    return plan, {
+        stage: _route(schema, union.sources[stage], plan.binding, columns, bare=names is None)
         for stage, schema in models.items()
     }
 
@@ -88,28 +97,24 @@ def _alike(union: Union, models: Mapping[str, Schema], columns: int) -> bool:
 
 
 def _route(
-    schema: Schema,
-    sources: tuple[str, ...],
-    binding: Binding,
-    candidates: Frame,
-    by_id: frozenset[Scope],
+    schema: Schema, sources: tuple[str, ...], binding: Binding, columns: int, *, bare: bool
 ) -> Route:
     pairs = list(zip(schema.inputs, sources, strict=True))
     given = binding.candidates.keys() | binding.context.keys()
     # Part of a profile, sent for another stage, must not stop this one from using its table.
-    stored = by_id & {spec.scope for spec, source in pairs if spec.used and source not in given}
-    names, vectors, context = [""] * candidates.width, [], []
+    stored = {spec.scope for spec, source in pairs if spec.used and source not in given}
+    names, vectors, context = [""] * columns, [], []
     for spec, source in pairs:
         if spec.scope in stored or source not in given:
             continue
         if source in binding.context:
             context.append((spec.name, binding.context[source]))
-        elif spec.shape and candidates.names is None:
+        elif spec.shape and bare:
             vectors.append((spec, binding.candidates[source]))
         else:
             names[binding.candidates[source]] = spec.name
     shown = tuple(names) if any(names) or vectors else ()
-    return Route(shown, tuple(vectors), tuple(context), schema.item_key is not None)
+    return Route(shown, tuple(vectors), tuple(context))
 
 
 def _select(context: Frame, positions: Mapping[str, int]) -> Frame:

@@ -1,12 +1,13 @@
 """A declared pipeline, and the scorer that it becomes with one version of each of its models."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from shortlist.errors import InputError, ModelError, some
+from shortlist.inputs.frame import Array, Column
 from shortlist.inputs.request import Request
 from shortlist.pipeline.cascade import Cascade
 from shortlist.pipeline.declaration import (
@@ -16,9 +17,10 @@ from shortlist.pipeline.declaration import (
     read_declaration,
 )
 from shortlist.pipeline.pacing import Pace, stop_time
-from shortlist.pipeline.routing import Router
+from shortlist.pipeline.routing import Router, numbered_as
 from shortlist.pipeline.union import unite
-from shortlist.results import Scorer, Scores
+from shortlist.results import Scores
+from shortlist.runtime.model import Model
 from shortlist.schema import Schema
 
 PLANS = 16
@@ -28,7 +30,7 @@ PLANS = 16
 @dataclass(frozen=True)
 class Member:
     version: str
-    scorer: Scorer
+    scorer: Model
 
 
 class _Plan:
@@ -82,6 +84,17 @@ class BoundPipeline:
     def schema(self) -> Schema:
         return self._plan.schema
 
+    @property
+    def attribute_names(self) -> tuple[str, ...]:
+        members = self.members.values()
+        return tuple(dict.fromkeys(name for m in members for name in m.scorer.attribute_names))
+
+    def attributes(self, names: Sequence[str], ids: Column) -> tuple[dict[str, Array], Array]:
+        """As `Model.attributes`, from the last stage's model that keeps them all."""
+        models = [member.scorer for member in self.members.values()][::-1]
+        keeper = next((m for m in models if set(names) <= set(m.attribute_names)), models[0])
+        return keeper.attributes(names, ids)
+
     def evaluate(self, request: Request) -> Scores:
         """A candidate that a cut dropped has the value NaN, and its place in `order`."""
         scores = self._run(request) if request.rows else Scores(np.empty(0))
@@ -92,7 +105,7 @@ class BoundPipeline:
         declaration, last = self._declaration, self._declaration.stages[-1]
         if request.raw and isinstance(last, BlendStage):
             raise InputError("the pipeline ends in a blend, which has no raw score; leave raw out")
-        routes = self._plan.router.routes(request)
+        request, routes = self._plan.router.route(request)
         stop = None
         if declaration.fallback and request.deadline is not None:
             stop = stop_time(request.deadline)
@@ -104,10 +117,11 @@ class BoundPipeline:
             scorer = self.members[stage.name].scorer
             raw = stage.raw or (request.raw and stage is last)
             part = routes[stage.name].apply(cascade.request, raw)
-            if stop is None or cascade.leader is None:
-                scores: Scores | None = scorer.evaluate(part)
-            else:
-                scores = self._plan.paces[stage.name].evaluate(scorer, part, stop)
+            with numbered_as(cascade.rows, part):
+                if stop is None or cascade.leader is None:
+                    scores: Scores | None = scorer.evaluate(part)
+                else:
+                    scores = self._plan.paces[stage.name].evaluate(scorer, part, stop)
             if scores is None:
                 return cascade.finish(declaration.top_k, request.stages, early=True)
             cascade.add_model(stage, scores)

@@ -52,12 +52,6 @@ def width(schema: Schema) -> int:
     return sum(spec.width for spec in schema.inputs)
 
 
-def stored_scopes(schema: Schema) -> set[Scope]:
-    """The scopes for which the model has a table."""
-    keys: dict[Scope, object] = {"user": schema.user_key, "item": schema.item_key}
-    return {scope for scope, key in keys.items() if key}
-
-
 def _names(stage: ModelStage, schema: Schema) -> tuple[str, ...]:
     if stage.inputs is None:
         return tuple(spec.name for spec in schema.inputs)
@@ -76,7 +70,10 @@ def _respelt(names: tuple[str, ...], known: list[str]) -> tuple[str, ...]:
 
 
 def _scope(spec: Input, schema: Schema) -> Scope:
-    return spec.scope if spec.scope in {"context", *stored_scopes(schema)} else "candidate"
+    """Without its table, a profile has to be sent like any other input."""
+    if spec.scope == "item" and schema.item_key is None:
+        return "candidate"
+    return "context" if spec.scope == "user" and schema.user_key is None else spec.scope
 
 
 def _merged(twins: list[Input]) -> Input:
