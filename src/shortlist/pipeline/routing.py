@@ -14,7 +14,7 @@ from shortlist.inputs.frame import EMPTY, Array, Frame
 from shortlist.inputs.request import Request
 from shortlist.pipeline.union import Union, width
 from shortlist.runtime.model import LAYOUTS
-from shortlist.runtime.profiles.plan import Plan, make_plan
+from shortlist.runtime.profiles.plans import Plan, make_plan
 from shortlist.schema import Input, Schema
 
 

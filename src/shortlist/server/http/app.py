@@ -66,6 +66,8 @@ def _application(
         except ShortlistError as error:
             core.reject(error)
             return failure(request, error)
+        if core.tracer is not None:
+            core.tracer.follow(request.headers.items())
         try:
             return await handler(request)
         except Exception as error:

@@ -38,6 +38,8 @@ _CONTENTS = {
 
 def inference_handler(core: Core) -> grpc.GenericRpcHandler:
     async def infer(data: bytes, context: Any) -> bytes:
+        if core.tracer is not None:
+            core.tracer.follow(context.invocation_metadata())
         try:
             request, raw = _parse(data)
             question = _question(core, request, raw, deadline_of(context))
