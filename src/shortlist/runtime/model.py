@@ -35,7 +35,8 @@ class Model:
         self.size += sum(table.layout.size for table in self.tables.values())
         items = self.tables.get("item")
         self.attribute_names = () if items is None else tuple(items.attributes.arrays)
-        self._encode_items = Encoder(self.engine, self.schema, "item")
+        key = self.schema.item_key
+        self._encode_items = key and Encoder(self.engine, self.schema, "item", key.column)
         # Not a cached method: a cycle through self would keep a retired model in memory.
         self._plan = lru_cache(LAYOUTS)(partial(make_plan, self.schema))
 
@@ -119,8 +120,8 @@ class Model:
         return find_user(self.tables["user"], request.user)
 
     def _items(self, request: Request, plan: Plan) -> Found:
-        key, items = self.schema.item_key, request.items
-        if key is None:
+        items = request.items
+        if self._encode_items is None:
             return Found(None)
         if "item" not in plan.binding.stored:
             if items is not None and items.rows:
@@ -128,7 +129,7 @@ class Model:
             return Found(None, fresh=request.rows)
         if items is None or not items.rows:
             return find_stored(self.tables["item"], request.ids)
-        return find_fresh(self.tables["item"], request.ids, items, key.column, self._encode_items)
+        return find_fresh(self.tables["item"], request.ids, items, self._encode_items)
 
     def _run_without(self, batch: Batch, unscored: Array) -> Array:
         kept = np.flatnonzero(~unscored)

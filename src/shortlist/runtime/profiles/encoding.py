@@ -13,12 +13,11 @@ from shortlist.runtime.profiles.ids import Ids, as_text, narrowest
 from shortlist.schema import Input, Schema
 
 
-def key_input(schema: Schema, scope: StoredScope) -> Input | None:
+def key_input(schema: Schema, scope: StoredScope, key: str) -> Input | None:
     """The input that is the id itself, as when the model has an embedding for each id."""
-    key = schema.item_key if scope == "item" else schema.user_key
     inputs = schema.scoped(scope)
-    position = None if key is None else Names([spec.name for spec in inputs]).find(key.column)
-    return None if position is None else inputs[position]
+    position = Names([spec.name for spec in inputs]).find(key)
+    return inputs[position] if position is not None and inputs[position].used else None
 
 
 def ids_as_input(ids: Ids, spec: Input) -> Column:
@@ -44,19 +43,18 @@ def read_ids(profiles: Frame, key: str) -> Ids:
 
 
 class Encoder:
-    def __init__(self, engine: Engine, schema: Schema, scope: StoredScope) -> None:
-        self._engine, self._scope = engine, scope
-        self._key = key_input(schema, scope)
+    def __init__(self, engine: Engine, schema: Schema, scope: StoredScope, key: str) -> None:
+        self._engine, self._scope, self.key = engine, scope, key
+        self._id_input = key_input(schema, scope, key)
         # An engine keeps a plan for each binding, so each layout gets only one.
         self._binding = lru_cache(8)(lambda names: _bind(schema, scope, names))
 
     def __call__(self, profiles: Frame, ids: Ids | None = None) -> dict[str, Array]:
         binding = self._binding(profiles.names)
-        if self._key is not None and ids is not None:
-            at = binding.candidates[self._key.name]
-            if at in profiles.others:
-                others = {**profiles.others, at: ids_as_input(ids, self._key)}
-                profiles = Frame(profiles.rows, profiles.matrix, profiles.names, others)
+        if self._id_input is not None and ids is not None:
+            at = binding.candidates[self._id_input.name]
+            others = {**profiles.others, at: ids_as_input(ids, self._id_input)}
+            profiles = Frame(profiles.rows, profiles.matrix, profiles.names, others)
         return self._engine.encode(self._scope, Batch(profiles.rows, binding, profiles, EMPTY))
 
 

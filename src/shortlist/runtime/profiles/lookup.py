@@ -44,11 +44,11 @@ def find_stored(table: Table, ids: Ids) -> Found:
     return found
 
 
-def find_fresh(table: Table, ids: Ids, items: Frame, key: str, encode: Encoder) -> Found:
+def find_fresh(table: Table, ids: Ids, items: Frame, encode: Encoder) -> Found:
     """A profile in `items` takes the place of a stored one."""
     try:
-        given = read_ids(items, key)
-        given_rows = build_index(narrowest(given), key).find(ids)
+        given = read_ids(items, encode.key)
+        given_rows = build_index(narrowest(given), encode.key).find(ids)
         tensors = encode(items, given)
         require_types(tensors, table.layout.tensors.arrays)
     except InputError as error:

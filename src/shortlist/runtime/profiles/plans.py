@@ -10,7 +10,7 @@ from shortlist.inputs.request import Request
 from shortlist.runtime.engine import StoredScope
 from shortlist.runtime.profiles.encoding import ids_as_input, key_input
 from shortlist.runtime.profiles.ids import one_id
-from shortlist.schema import Input, Schema
+from shortlist.schema import Input, Key, Schema
 
 
 @dataclass(frozen=True)
@@ -39,15 +39,15 @@ def make_plan(
     has_ids: bool,
     has_user: bool,
 ) -> Plan:
-    by_id: set[StoredScope] = set()
+    by_id: dict[StoredScope, Key] = {}
     if names is not None or not _holds_every_input(schema, width, shared):
-        by_id |= {"item"} if has_ids and schema.item_key else set()
-        by_id |= {"user"} if has_user and schema.user_key else set()
+        by_id |= {"item": schema.item_key} if has_ids and schema.item_key else {}
+        by_id |= {"user": schema.user_key} if has_user and schema.user_key else {}
 
     fill: dict[StoredScope, Input] = {}
     for scope in by_id:
-        key = key_input(schema, scope)
-        if key is None or not key.used or (scope == "item" and names is None):
+        key = key_input(schema, scope, by_id[scope].column)
+        if key is None or (scope == "item" and names is None):
             continue
         given = Names((*(names or ()), *shared)).positions(schema.scoped(scope))
         rest = {spec.name for spec in schema.scoped(scope) if spec.used and spec != key}

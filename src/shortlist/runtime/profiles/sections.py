@@ -72,7 +72,7 @@ class Section:
             raise damaged(_sums_path(stem), "its checksum differs from the manifest's")
         self._shift = layout.block_shift
         self._unchecked = np.ones(layout.blocks, bool)
-        self._sound = False
+        self._sound = not layout.blocks
 
     def check(self, rows: Array) -> None:
         if self._sound:

@@ -1,0 +1,104 @@
+"""`shortlist compile`"""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from shortlist.cli._profiles import Items, Output, Ray, Users, mapper_for
+from shortlist.cli._reading import Decimal, Encoding, Separator
+from shortlist.errors import InputError, some
+
+_NAMES = "NAME,..."
+_DEFAULT = "Scores unknown ids: a JSON object of values, or a table of one row."
+
+
+def command(
+    model: Annotated[Path, Argument(help="A CatBoost, LightGBM, XGBoost or ONNX file.")],
+    output: Output,
+    users: Users = None,
+    items: Items = None,
+    context: Annotated[
+        list[str] | None, Option(metavar=_NAMES, help="The inputs that all candidates share.")
+    ] = None,
+    user_key: Annotated[str, Option(metavar="COLUMN", help="The users' ids.")] = "user_id",
+    item_key: Annotated[str, Option(metavar="COLUMN", help="The items' ids.")] = "item_id",
+    default_user: Annotated[str | None, Option(metavar="PROFILE", help=_DEFAULT)] = None,
+    default_item: Annotated[str | None, Option(metavar="PROFILE", help=_DEFAULT)] = None,
+    attributes: Annotated[
+        list[str] | None, Option(metavar=_NAMES, help="Item columns to keep for live features.")
+    ] = None,
+    provenance: Annotated[
+        list[str] | None, Option(metavar="NAME=TEXT", help="A note for inspect. Repeatable.")
+    ] = None,
+    ranges: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME=START:STOP,...", help="Names for columns of a network's packed input."
+        ),
+    ] = None,
+    int8: Annotated[
+        bool, Option("--int8", help="Quantise a network, if it then ranks --sample alike.")
+    ] = False,
+    sample: Annotated[
+        Path | None, Option(metavar="TABLE", help="Real rows of a network's inputs.")
+    ] = None,
+    separator: Separator = None,
+    decimal: Decimal = None,
+    encoding: Encoding = "utf-8",
+    ray: Ray = None,
+) -> None:
+    """Compile a model, with its user and item profiles, into a bundle."""
+    from shortlist.compiler.driver import compile
+    from shortlist.files import Options
+
+    with mapper_for(ray) as mapper:
+        compile(
+            model,
+            output,
+            users=users,
+            items=items,
+            context=_split(context),
+            user_key=user_key,
+            item_key=item_key,
+            default_user=_profile(default_user),
+            default_item=_profile(default_item),
+            attributes=_split(attributes),
+            provenance=dict(map(_note, provenance or ())),
+            ranges=dict(map(_range, _split(ranges))) or None,
+            int8=int8,
+            sample=sample,
+            reading=Options(separator=separator, decimal=decimal, encoding=encoding),
+            mapper=mapper,
+        )
+    print(f"wrote {output}")
+
+
+def _split(lists: list[str] | None) -> list[str]:
+    return [name.strip() for names in lists or () for name in names.split(",") if name.strip()]
+
+
+def _profile(text: str | None) -> object:
+    if text is None or not text.lstrip().startswith("{"):
+        return text
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise InputError(f"expected the default profile as JSON, but: {error}") from None
+
+
+def _note(text: str) -> tuple[str, str]:
+    name, equals, note = text.partition("=")
+    if not equals:
+        raise InputError(f"expected --provenance as NAME=TEXT, found {some([text])}")
+    return name, note
+
+
+def _range(text: str) -> tuple[str, tuple[int, int]]:
+    try:
+        name, bounds = text.split("=")
+        start, stop = map(int, bounds.split(":"))
+    except ValueError:
+        raise InputError(f"expected --ranges as NAME=START:STOP, found {some([text])}") from None
+    return name, (start, stop)

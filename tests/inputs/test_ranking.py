@@ -1,0 +1,42 @@
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from shortlist.errors import InputError
+from shortlist.inputs.request import as_ids
+from shortlist.results import Scores, best_first, rank
+
+TIED = st.sampled_from([0.0, -0.0, 1.0, 2.0, math.inf, -math.inf, math.nan])
+
+
+@given(st.lists(TIED, max_size=60), st.none() | st.integers(0, 8))
+def test_ties_keep_their_order_and_nan_comes_last(values, top_k):
+    def place(row):
+        return (1, 0) if math.isnan(values[row]) else (0, -values[row])
+
+    expected = sorted(range(len(values)), key=place)[:top_k]
+    assert best_first(np.array(values), top_k).tolist() == expected
+
+
+@pytest.mark.parametrize("top_k", [-1, 2.5, "3"])
+def test_top_k_is_a_count(top_k):
+    with pytest.raises(InputError, match="top_k"):
+        best_first(np.zeros(3), top_k)
+
+
+def test_several_outputs_rank_by_the_named_one():
+    scores = Scores(np.array([[1.0, 5.0], [2.0, 4.0]]), outputs=("click", "like"))
+    assert rank(scores, as_ids(["a", "b"]), None, "click").ids == ["b", "a"]
+    assert rank(scores, None, 1, "like").scores.tolist() == [[1.0, 5.0]]
+    for output in (None, "share"):
+        with pytest.raises(InputError, match="'click', 'like'"):
+            rank(scores, None, None, output)
+
+
+def test_unscored_candidates_follow_even_a_score_of_nan():
+    scores = Scores(np.array([np.nan, np.nan, -np.inf]), np.array([True, False, False]))
+    ranking = rank(scores, as_ids([7, 8, 9]), None, None)
+    assert (ranking.ids, ranking.scored.tolist()) == ([9, 8, 7], [True, True, False])
