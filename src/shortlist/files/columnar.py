@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -25,17 +25,28 @@ def open_parquet(path: Path) -> Source:
 
     def parts() -> Iterator[_RowGroup]:
         with reading(path):
-            footer = pq.read_metadata(path)
+            footer = footer_of(path.absolute())
         first = 1
         for index in range(footer.num_row_groups):
             group = footer.row_group(index)
             if group.num_rows:
                 values = sum(group.column(at).num_values for at in range(group.num_columns))
                 step = _step(group.num_rows, max(group.total_byte_size, 4 * values))
-                yield _RowGroup(path, path.absolute(), footer, index, first, step, size / rows)
+                yield _RowGroup(path, path.absolute(), index, first, step, size / rows)
             first += group.num_rows
 
     return Source(str(path), "parquet", schema, size, parts, rows)
+
+
+def footer_of(path: Path) -> Arrow:
+    """Parsed once for all the row groups of a file."""
+    status = path.stat()
+    return _footer(path, (status.st_ino, status.st_size, status.st_mtime_ns))
+
+
+@lru_cache(1)
+def _footer(path: Path, version: tuple[int, ...]) -> Arrow:
+    return pq.read_metadata(path)
 
 
 def _step(rows: int, size: int) -> int:
@@ -47,7 +58,6 @@ def _step(rows: int, size: int) -> int:
 class _RowGroup:
     name: Path
     path: Path
-    footer: Arrow
     index: int
     first: int
     step: int
@@ -60,7 +70,7 @@ class _RowGroup:
             reading(self.name),
             pq.ParquetFile(
                 self.path,
-                metadata=self.footer,
+                metadata=footer_of(self.path),
                 buffer_size=1 << 14,
                 pre_buffer=False,
                 page_checksum_verification=True,

@@ -37,7 +37,7 @@ def input_type(spec: Input, stored: Arrow) -> Arrow | None:
     if not is_string(stored.value_type if pa.types.is_dictionary(stored) else stored):
         return None
     if spec.dtype == "category":
-        return TEXT
+        return None
     kind = NUMBER if spec.dtype.startswith("float") else pa.int64()
     return pa.list_(kind) if spec.shape else kind
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import pyarrow as pa
 import pyarrow.csv
@@ -65,7 +66,8 @@ class _Part:
         data = self._by_arrow(records, types)
         if data is None:
             with place.located():
-                data, records = self._by_cell(records, types), None
+                rows = [self._cells(record, row) for row, record in enumerate(records.to_pylist())]
+            data, records = self._columns(rows, types), self._tidied(rows)
         size = self.block.size
         return Chunk(place.file, place.rows, place.lines, data=data, size=size, records=records)
 
@@ -100,11 +102,16 @@ class _Part:
             ),
         )
 
-    def _by_cell(self, records: Arrow, types: Types) -> Arrow:
-        rows = [self._cells(record, row) for row, record in enumerate(records.to_pylist())]
+    def _columns(self, rows: list[list[str]], types: Types) -> Arrow:
         positions = {name: self.names.index(name) for name in types}
         columns = {n: pa.array([row[at] for row in rows], TEXT) for n, at in positions.items()}
         return batch_of(columns, len(rows))
+
+    def _tidied(self, rows: list[list[str]]) -> Arrow:
+        records: list[str] = []
+        sink = SimpleNamespace(write=records.append)
+        csv.writer(sink, delimiter=self.dialect.separator).writerows(rows)
+        return pa.array(records, TEXT)
 
     def _cells(self, record: str, row: int) -> list[str]:
         dialect, width = self.dialect, self.dialect.width
@@ -124,7 +131,7 @@ class _Part:
                 "mend the row, quote cells that hold the separator, or give the --separator",
                 row,
             )
-        return cells
+        return cells[:width]
 
 
 def _is_number(kind: Arrow) -> bool:

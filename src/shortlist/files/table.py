@@ -60,6 +60,11 @@ class Table:
         self.files = tuple(Path(source.name) for source in sources if source.format != "memory")
         self._index = Names(self.names)
 
+    @property
+    def uniform(self) -> bool:
+        """Whether every file holds just the table's columns, in its order and of its types."""
+        return all(source.schema.equals(self.schema) for source in self.sources)
+
     def find(self, name: str) -> str | None:
         """The table's own spelling of a column's name."""
         position = self._index.find(name)

@@ -1,7 +1,9 @@
 """The output formats. Each splits its work into `encode`, for any thread, and `append`."""
 
+import csv
 import json
 import logging
+from collections.abc import Sequence
 from typing import BinaryIO
 
 import pyarrow as pa
@@ -101,13 +103,16 @@ class _TextWriter:
 
 class JsonLinesWriter(_TextWriter):
     def encode(self, batch: Arrow) -> Arrow:
-        columns = [
-            pc.if_else(pc.is_finite(c), c, None) if pa.types.is_floating(c.type) else c
-            for c in batch.columns
-        ]
+        columns = list(map(_for_json, batch.columns))
         rows = pa.RecordBatch.from_arrays(columns, batch.schema.names).to_pylist()
         lines = (json.dumps(row, ensure_ascii=False, default=str) + "\n" for row in rows)
         return self._packed("".join(lines).encode())
+
+
+def _for_json(column: Arrow) -> Arrow:
+    if pa.types.is_floating(column.type):
+        return pc.if_else(pc.is_finite(column), column, None)
+    return as_text(column) if pa.types.is_temporal(column.type) else column
 
 
 class DelimitedWriter(_TextWriter):
@@ -124,12 +129,19 @@ class DelimitedWriter(_TextWriter):
     def encode(self, batch: Arrow) -> Arrow:
         return self._joined([self._cells(column) for column in batch.columns])
 
-    def extend(self, records: Arrow, added: Arrow) -> Arrow:
-        """Encode rows that are in this format already, each with more cells on its right."""
-        return self._joined([pc.ascii_rtrim(records, "\r\n"), *map(self._cells, added.columns)])
+    def extend(self, records: Arrow, texts: Sequence[Arrow], added: Arrow) -> Arrow:
+        """Encode rows that are in this format already, each with more cells on its right.
 
-    def alters(self, column: Arrow) -> bool:
-        """Whether the column has text that is written with a guard."""
+        `texts` are the columns of those rows that could hold a formula.
+        """
+        if len(records) and any(map(self._needs_guard, texts)):
+            rows = csv.reader(records.to_pylist(), delimiter=self.separator)
+            cells = [self._cells(pa.array(column, TEXT)) for column in zip(*rows, strict=True)]
+        else:
+            cells = [pc.ascii_rtrim(records, "\r\n")]
+        return self._joined([*cells, *map(self._cells, added.columns)])
+
+    def _needs_guard(self, column: Arrow) -> bool:
         if self._verbatim or column.type != TEXT:
             return False
         return bool(pc.match_substring_regex(column, FORMULA).true_count)
@@ -145,7 +157,7 @@ class DelimitedWriter(_TextWriter):
         text = as_text(column).fill_null("")
         if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
             return text
-        if self.alters(text):
+        if self._needs_guard(text):
             self._guarded = True
             text = pc.replace_substring_regex(text, FORMULA, r"'\0", max_replacements=1)
         special = pc.match_substring_regex(text, f'[{self.separator}"\r\n]')

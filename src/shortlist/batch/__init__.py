@@ -1,0 +1,1 @@
+"""Scores and evaluates files, with the runtime that the server uses."""

@@ -1,0 +1,121 @@
+"""Runs a function over a stream of items on Ray Data, and gives back the results in order."""
+
+import logging
+import os
+import pickle
+import secrets
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+from unittest.mock import patch
+
+import pyarrow as pa
+
+from shortlist.errors import InputError, ShortlistError, UnavailableError
+from shortlist.files.parallel import A, B, Mapper, cores
+from shortlist.inputs.frame import Arrow
+
+WINDOW_BYTES_PER_CORE = 16 << 20
+"""Of items sent to the cluster at a time, which bounds what this process holds."""
+OBJECT_STORE_BYTES = 512 << 20
+
+_QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_DATA_DISABLE_PROGRESS_BARS": "1"}
+_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+"""On any system, this makes Ray take 127.0.0.1 instead of asking for a route to the internet."""
+
+_opened: dict[str, Any] = {}
+"""In a worker, the function that is being mapped. It keeps its model open between tasks."""
+
+
+@contextmanager
+def ray_mapper(address: str) -> Iterator[Mapper]:
+    """On the cluster at `address`, or on one started for the occasion if that is "local"."""
+    here = address == "local" or address.startswith(("127.0.0.1:", "localhost:"))
+    with patch.dict(os.environ, _QUIET | (_LOOPBACK if here else {})):
+        try:
+            import ray.data
+        except ImportError:
+            raise InputError("--ray needs Ray; install shortlist[ray]") from None
+        try:
+            _connect(ray, address, here)
+            context = ray.data.DataContext.get_current()
+            context.execution_options.preserve_order = True
+            logging.getLogger("ray.data").setLevel(logging.ERROR)
+            yield partial(_map, ray)
+        except ray.exceptions.RayError as error:
+            raise UnavailableError(f"the Ray job failed: {str(error)[-500:]}") from error
+        finally:
+            ray.shutdown()
+
+
+def _connect(ray: Any, address: str, here: bool) -> None:
+    if here and ray._private.ray_constants.ENABLE_RAY_CLUSTER:
+        raise InputError(
+            "Ray was imported already, and would not keep to loopback; import it later"
+        )
+    quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
+    if address != "local":
+        try:
+            ray.init(address, **quiet)
+        except (OSError, ValueError, RuntimeError) as error:
+            raise UnavailableError(f"cannot reach Ray at {address}: {error}") from None
+        return
+    # Even with the dashboard and usage reports off, Ray starts the dashboard's process, which asks
+    # the clouds' metadata addresses where it is. No setting stops that. So does finding a TPU.
+    with patch("ray._private.node.Node.start_api_server"):
+        ray.init(
+            "local",
+            num_cpus=cores(),
+            num_gpus=0,
+            resources={"TPU": 0},
+            object_store_memory=OBJECT_STORE_BYTES,
+            include_dashboard=False,
+            **quiet,
+        )
+
+
+def _map(ray: Any, function: Callable[[A], B], items: Iterable[A], /) -> Iterator[B]:
+    """Ray runs a lost task again. Only results come back, so none can be written twice."""
+    arguments = {"token": secrets.token_hex(), "function": [ray.put(function)]}
+    limit = WINDOW_BYTES_PER_CORE * min(64, int(ray.cluster_resources().get("CPU", 1)))
+    for window in _windows(map(ray.cloudpickle.dumps, items), limit):
+        results = ray.data.from_arrow(window).map_batches(
+            _apply, batch_size=None, batch_format="pyarrow", fn_kwargs=arguments
+        )
+        for batch in results.iter_batches(batch_size=None, batch_format="pyarrow"):
+            for result in map(pickle.loads, batch["pickled"].to_pylist()):
+                if isinstance(result, ShortlistError):
+                    raise result
+                yield result
+
+
+def _windows(items: Iterable[bytes], limit: int) -> Iterator[list[Arrow]]:
+    window, size = [], 0
+    for item in items:
+        window.append(_block([item]))
+        size += len(item)
+        if size >= limit:
+            yield window
+            window, size = [], 0
+    if window:
+        yield window
+
+
+def _block(pickled: list[bytes]) -> Arrow:
+    return pa.table({"pickled": pa.array(pickled, pa.large_binary())})
+
+
+def _apply(batch: Arrow, token: str, function: list[Any]) -> Arrow:
+    import ray
+
+    if token not in _opened:
+        _opened.clear()
+        _opened[token] = ray.get(function[0])
+    results = []
+    for item in map(pickle.loads, batch["pickled"].to_pylist()):
+        try:
+            results.append(_opened[token](item))
+        except ShortlistError as error:
+            results.append(error)
+    return _block([pickle.dumps(result) for result in results])

@@ -1,0 +1,89 @@
+"""The result of an evaluation, for people and for programs."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from shortlist.batch.evaluation import Measure, Rules, Truth, measure_groups, measure_pairs
+from shortlist.inputs.frame import Array, Arrow
+
+
+@dataclass(frozen=True)
+class Report:
+    truth: Truth
+    rules: Rules
+    by_group: Sequence[Mapping[str, Measure]]
+    """For the model and then, if there is one, for the baseline."""
+    overall: Sequence[Mapping[str, Measure]]
+
+    @classmethod
+    def of(cls, truth: Truth, scores: Sequence[Array], rules: Rules) -> "Report":
+        by_group = [measure_groups(truth, values, rules) for values in scores]
+        pairs = [measure_pairs(truth, values, rules) for values in scores]
+        return cls(truth, rules, by_group, [a | b for a, b in zip(by_group, pairs, strict=True)])
+
+    def as_json(self) -> dict[str, Any]:
+        model, *baselines = self.overall
+        found: dict[str, Any] = {
+            "rows": len(self.truth.labels),
+            "groups": len(self.truth.names),
+            "rules": self.rules.describe(),
+            "metrics": {name: _plain(measure.value) for name, measure in model.items()},
+            "counted": {n: _counted(m) for n, m in model.items() if m.each is not None},
+        }
+        for baseline in baselines:
+            found["baseline"] = {name: _plain(measure.value) for name, measure in baseline.items()}
+            gaps = {name: measure.against(baseline[name]) for name, measure in model.items()}
+            found["differences"] = {
+                name: {key: _plain(value) for key, value in asdict(gap).items()}
+                for name, gap in gaps.items()
+                if gap is not None
+            }
+        return found
+
+    def as_text(self) -> str:
+        model, *baselines = self.overall
+        titles = ["metric", "model", "counted"]
+        titles += ["baseline", "difference", "95% interval", "wins/ties/losses"] * len(baselines)
+        rows = [titles]
+        for name, measure in model.items():
+            counted = "" if measure.each is None else f"{_counted(measure):,}"
+            rows.append([name, _shown(measure.value), counted])
+            for baseline in baselines:
+                rows[-1] += _comparison(measure, baseline[name])
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = [f"{len(self.truth.labels):,} rows in {len(self.truth.names):,} groups", ""]
+        lines += ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        lines += ["", *(f"{name}: {rule}" for name, rule in self.rules.describe().items())]
+        return "\n".join(lines)
+
+    def per_group(self) -> Arrow:
+        """A RecordBatch with a row for each group."""
+        columns = {"group": self.truth.names}
+        for prefix, measures in zip(("", "baseline_"), self.by_group, strict=False):
+            columns |= {prefix + n: pa.array(m.each, from_pandas=True) for n, m in measures.items()}
+        return pa.record_batch(columns)
+
+
+def _comparison(measure: Measure, baseline: Measure) -> list[str]:
+    cells = [_shown(baseline.value), _shown(measure.value - baseline.value, "+")]
+    if (gap := measure.against(baseline)) is None:
+        return [*cells, "", ""]
+    interval = f"[{_shown(gap.low, '+')}, {_shown(gap.high, '+')}]"
+    return [*cells, interval, f"{gap.wins}/{gap.ties}/{gap.losses}"]
+
+
+def _counted(measure: Measure) -> int:
+    return 0 if measure.each is None else int(np.count_nonzero(~np.isnan(measure.each)))
+
+
+def _plain(value: float) -> float | None:
+    return None if math.isnan(value) else value
+
+
+def _shown(value: float, sign: str = "") -> str:
+    return "n/a" if math.isnan(value) else f"{value:{sign}.6f}"

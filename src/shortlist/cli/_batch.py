@@ -1,0 +1,53 @@
+"""What `score` and `eval` share."""
+
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from shortlist.errors import InputError
+
+Model = Annotated[Path, Argument(metavar="MODEL", help="A trainer's file or a bundle.")]
+Input = Annotated[str, Argument(metavar="INPUT", help="A file, a folder or a quoted glob.")]
+Context = Annotated[
+    list[str] | None,
+    Option(metavar="NAME=VALUE", help="An input that is the same for all rows. Repeatable."),
+]
+Ignore = Annotated[
+    str | None, Option(metavar="COLUMN,...", help="Columns that the model must not be given.")
+]
+By = Annotated[
+    str | None, Option(metavar="OUTPUT", help="The output to rank by, if the model has several.")
+]
+AllowUnknown = Annotated[
+    bool,
+    Option("--allow-unknown", help="Leave an id without a profile unscored, and rank it last."),
+]
+
+
+def names(text: str | None) -> list[str]:
+    return [name for name in (text or "").split(",") if name]
+
+
+def pairs(context: Sequence[str] | None) -> dict[str, str]:
+    if odd := [pair for pair in context or () if "=" not in pair]:
+        raise InputError(f"expected --context NAME=VALUE, found {odd[0]!r}")
+    return dict(pair.split("=", 1) for pair in context or ())
+
+
+class _WithoutPandas:
+    """Arrow imports pandas, if it can, just to ask whether a list is a Series."""
+
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name=name)
+
+
+def prepare_process(pandas: bool = False) -> None:
+    if not pandas:
+        sys.meta_path.insert(0, _WithoutPandas())
+    # Leaving by an exception takes the unfinished output away.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
