@@ -1,5 +1,6 @@
 """The generated search data and the CatBoost models that the tree trials share."""
 
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -21,17 +22,23 @@ def grades(x: NDArray[np.float32]) -> NDArray[np.float64]:
     return np.digitize(noisy, [0, 0.8, 1.5, 2.1]).astype(np.float64)
 
 
+@cache
+def training_set(features: int = 136) -> tuple[NDArray[np.float32], NDArray[np.float64]]:
+    x = documents(10_000, features, seed=0)
+    return x, grades(x)
+
+
 def catboost_model(trees: int = 1000, depth: int = 6, features: int = 136) -> Path:
     """Trained once, and kept. The default arguments give the reference model."""
     path = WORK / f"catboost-{trees}x{depth}x{features}.cbm"
     if not path.exists():
         import catboost
 
-        x = documents(10_000, features, seed=0)
+        x, y = training_set(features)
         model = catboost.CatBoostRegressor(
             iterations=trees, depth=depth, rsm=0.25, verbose=False, allow_writing_files=False
         )
-        model.fit(catboost.Pool(x, grades(x), feature_names=[f"f{i}" for i in range(features)]))
+        model.fit(catboost.Pool(x, y, feature_names=[f"f{i}" for i in range(features)]))
         WORK.mkdir(parents=True, exist_ok=True)
         model.save_model(path)
     return path

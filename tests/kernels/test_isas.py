@@ -68,7 +68,7 @@ def test_avx512_code_generates_its_own_instructions(monkeypatch):
         forest = random_forest(1, **RECIPES[recipe])
         tables, _ = lower(forest, forest.inputs)
         kernel_scores(Kernel(tables, ISAS["avx512"]), tables, *hard_rows(forest, 1))
-    assert {"vpermb", "vpcmpgtb", "vpmovdb"} <= set(" ".join(listings).split())
+    assert {"vpermb", "vpermt2d", "vpmovdb"} <= set(" ".join(listings).split())
 
 
 @pytest.fixture(scope="module")

@@ -37,3 +37,4 @@ def spell_out_permutes(monkeypatch):
         return native(code, name, result, *arguments)
 
     monkeypatch.setattr(Code, "intrinsic", intrinsic)
+    monkeypatch.setattr(Code, "opaque", lambda code, kind, number, _: code.constant(kind, number))

@@ -3,12 +3,23 @@
 import numpy as np
 
 from shortlist.errors import InputError
-from shortlist.inputs.frame import Array, Arrow, Column
+from shortlist.inputs.frame import Array, Arrow, Column, Unreadable
 from shortlist.schema import Input
 
 
 def is_text(column: Column) -> bool:
     return not isinstance(column, np.ndarray) and column.type == "large_string"  # type: ignore[union-attr]
+
+
+def as_text(column: Column) -> Column:
+    """Numbers in decimal, true as "1" and NaN as a null."""
+    import pyarrow as pa
+
+    if isinstance(column, np.ndarray):
+        column = pa.array(
+            column.view(np.uint8) if column.dtype == bool else column, from_pandas=True
+        )
+    return column if isinstance(column, Unreadable) else column.cast(pa.large_string())
 
 
 def as_numbers(column: Column, name: str) -> Array:

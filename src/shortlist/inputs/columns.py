@@ -37,7 +37,7 @@ def plain_numbers(values: Any) -> Array:
 
 
 def _from_list(values: Any) -> Column:
-    if not values or not isinstance(values[0], str):
+    if not _holds_text(values):
         try:
             array = np.asarray(values)
         except ValueError:
@@ -49,6 +49,18 @@ def _from_list(values: Any) -> Column:
         if array.dtype.kind in _NUMBERS:
             return array
     return _through_arrow(values)
+
+
+def _holds_text(values: Any) -> bool:
+    """numpy would give every entry of such a list the length of the longest string."""
+    while values:
+        kinds = set(map(type, values))
+        if any(issubclass(kind, str | bytes) for kind in kinds):
+            return True
+        if not kinds & {list, tuple}:
+            break
+        values = [inner for row in values if type(row) in (list, tuple) for inner in row]
+    return False
 
 
 def _through_arrow(values: Any) -> Column:
@@ -106,8 +118,8 @@ def _vectors(lists: Arrow) -> Column:
     length = int(lengths[0]) if len(lengths) else 0
     odd = np.flatnonzero((lengths != length) | (lengths < 0))
     if len(odd):
-        found = "is null" if lengths[odd[0]] < 0 else f"has {lengths[odd[0]]} values, not {length}"
-        return Unreadable(f"expected vectors of one length, but row {odd[0]} {found}; pad them")
+        found = "a null" if lengths[odd[0]] < 0 else f"{lengths[odd[0]]} values after {length}"
+        return Unreadable(f"expected vectors of one length, found {found}; pad them", int(odd[0]))
     values = from_arrow(lists.flatten())
     if not isinstance(values, np.ndarray):
         return Unreadable("expected vectors of numbers, found text or nulls inside them")

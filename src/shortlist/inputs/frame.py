@@ -19,6 +19,7 @@ class Unreadable:
     """A column of dates, mixed objects or the like. It is an error only if a model needs it."""
 
     reason: str
+    row: int | None = None
 
 
 Column: TypeAlias = Array | Arrow | Unreadable
@@ -52,7 +53,9 @@ class Frame:
             return self.matrix[:, self.matrix_column(position)]
         column = self.others[position]
         if isinstance(column, Unreadable):
-            raise InputError(column.reason, column=self.names[position] if self.names else None)
+            raise InputError(
+                column.reason, column.row, self.names[position] if self.names else None
+            )
         return column
 
     def take(self, rows: Array) -> "Frame":

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from shortlist.errors import InputError, some
+from shortlist.inputs.casts import as_text
 from shortlist.inputs.columns import as_column, from_arrow, plain_numbers
-from shortlist.inputs.frame import EMPTY, Column, Frame, Unreadable
+from shortlist.inputs.frame import EMPTY, Column, Frame
 
 _KINDS = "a matrix, a DataFrame, an Arrow table, a dict of columns or a list of rows"
 
@@ -147,12 +148,17 @@ def _from_arrow(table: Any) -> Frame:
 def _from_pandas(table: Any) -> Frame:
     # Taking a Series out of a DataFrame is slow, so numbers leave it one dtype at a time.
     groups: dict[Any, list[int]] = defaultdict(list)
-    others: dict[int, Column | Unreadable] = {}
+    others: dict[int, Column] = {}
+    labels = table.columns.tolist()
+    names = None if labels and labels == list(range(len(labels))) else tuple(map(str, labels))
     for position, dtype in enumerate(table.dtypes.tolist()):
         if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
             groups["floats" if dtype.kind == "f" else dtype].append(position)
         else:
             others[position] = as_column(table.iloc[:, position])
+            # Without column names numbers stand for codes, and these are the levels themselves.
+            if names is None and dtype.name == "category":
+                others[position] = as_text(others[position])
     matrix = None
     for group, positions in groups.items():
         part = table if len(positions) == table.shape[1] else table.take(positions, axis=1)
@@ -161,6 +167,4 @@ def _from_pandas(table: Any) -> Frame:
             matrix = values
         else:
             others.update(zip(positions, values.T, strict=True))
-    labels = table.columns.tolist()
-    names = None if labels == list(range(len(labels))) else tuple(map(str, labels))
-    return Frame(len(table), matrix, names if labels else (), others)
+    return Frame(len(table), matrix, names, others)

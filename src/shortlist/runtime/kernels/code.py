@@ -135,12 +135,23 @@ class Code:
         function = ir.Function(self.module, _signature(arguments), name)
         function.attributes.add("nounwind")
         self.builder = ir.IRBuilder(function.append_basic_block())
+        self._opaque: dict[tuple[str, int], Value] = {}
         self.arguments = [Value(self, argument) for argument in function.args]
 
     def constant(self, kind: Type, number: float) -> Value:
         if isinstance(kind, ir.VectorType):
             return self.constant(kind.element, number).splat(kind.count)
         return Value(self, ir.Constant(kind, number))
+
+    def opaque(self, kind: Type, number: int, register: str) -> Value:
+        """A constant that the optimiser cannot see, in a register of this inline-assembly class."""
+        key = str(kind), number
+        if key not in self._opaque:
+            with self.builder.goto_entry_block():
+                value, signature = self.constant(kind, number).ir, ir.FunctionType(kind, [kind])
+                hidden = self.builder.asm(signature, "", f"={register},0", [value], False)
+            self._opaque[key] = Value(self, hidden)
+        return self._opaque[key]
 
     def assemble(self, scalars: Sequence[Value]) -> Value:
         result = ir.Constant(vector(scalars[0].type, len(scalars)), None)

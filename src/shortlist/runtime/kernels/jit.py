@@ -45,6 +45,7 @@ def lower(code: Code, triple: str, features: tuple[str, ...]) -> tuple[Any, Any]
     """The finished module and the machine that generates its code."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
+    llvm.initialize_native_asmparser()
     code.builder.ret_void()
     module = llvm.parse_assembly(str(code.module))
     module.triple = triple

@@ -5,7 +5,8 @@ from functools import cached_property
 import numpy as np
 
 from shortlist.errors import InputError
-from shortlist.inputs.casts import as_numbers, is_text
+from shortlist.inputs.casts import as_numbers, as_text, is_text
+from shortlist.inputs.columns import as_column
 from shortlist.inputs.frame import Array, Arrow, Column
 from shortlist.runtime.kernels.hashing import hash_text
 from shortlist.runtime.kernels.slots import build_slots, find_rows
@@ -33,8 +34,6 @@ class Coder:
             return self._by_text(column) if coding.names else self._parsed(column)
         if named and coding.numeric_names:
             return self._by_number(as_numbers(column, self._name))
-        if named and coding.names and getattr(column, "dtype", None) == np.bool_:
-            return self._by_text(_strings(np.where(column, "True", "False")))  # type: ignore[arg-type]
         return as_numbers(column, self._name).astype(np.float64)
 
     def _text(self, column: Arrow) -> Arrow:
@@ -42,7 +41,7 @@ class Coder:
             if column.dtype.kind == "f":
                 reason = "expected a category as a string or an integer, found floats; convert them"
                 raise InputError(reason, column=self._name)
-            return _strings(column.astype(np.uint8) if column.dtype.kind == "b" else column)
+            return as_text(column)
         if column.null_count:
             reason = (
                 "expected a category, found a null; give it the text that stood for it in training"
@@ -63,7 +62,7 @@ class Coder:
         known = rows >= 0
         if column.null_count:
             known &= column.is_valid().to_numpy(zero_copy_only=False)
-        return np.where(known, rows, np.nan)
+        return np.where(known, rows % len(self._coding.names), np.nan)
 
     def _by_number(self, numbers: Array) -> Array:
         names, order = self._numeric_names
@@ -72,7 +71,10 @@ class Coder:
 
     @cached_property
     def _slots(self) -> Array:
-        return build_slots(hash_text(_strings(self._coding.names)))
+        names = self._coding.names
+        if self._coding.numeric_names:  # Text says "3" where the trainer may have said "3.0".
+            names += tuple(name.removesuffix(".0") for name in names)
+        return build_slots(hash_text(as_column(names)))
 
     @cached_property
     def _numeric_names(self) -> tuple[Array, Array]:
@@ -80,9 +82,3 @@ class Coder:
         names = np.array([int(name) if whole else float(name) for name in self._coding.names])
         order = np.argsort(names)
         return names[order], order
-
-
-def _strings(values: object) -> Arrow:
-    import pyarrow as pa
-
-    return pa.array(values).cast(pa.large_string())

@@ -22,7 +22,8 @@ class Avx512(Isa):
         return table.code.intrinsic("llvm.x86.avx512.vpermi2var.d.512", WORDS, low, index, high)
 
     def add_where(self, mask: Value, values: Value, amount: int) -> Value:
-        return mask.select(values + amount, values)
+        # Given a constant, LLVM sees an OR, and a masked OR of bytes takes two instructions.
+        return mask.select(values + mask.code.opaque(values.type, amount, "v"), values)
 
     def look_up(self, table: Value, leaves: int, index: Sequence[Value]) -> Value:
         code, low = table.code, index[0]

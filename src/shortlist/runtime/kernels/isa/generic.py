@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from shortlist.runtime.kernels.code import I8, I32, I64, Value
+from shortlist.runtime.kernels.code import I8, I32, I64, Value, vector
 
 
 class Isa:
@@ -38,8 +38,8 @@ class Isa:
 
     def pack(self, masks: Sequence[Value]) -> Value:
         """One byte per lane from up to eight masks, the lowest bit first."""
-        index = masks[0].to(I8)
-        for level, mask in enumerate(masks[1:], 1):
+        index = masks[0].code.constant(vector(I8, self.width), 0)
+        for level, mask in enumerate(masks):
             index = self.add_where(mask, index, 1 << level)
         return index
 

@@ -1,0 +1,47 @@
+# Needs only python3 (3.11 or newer) and make. Everything is installed into .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
+PROTOC := $(BIN)/python -m grpc_tools.protoc -Iprotos
+
+.PHONY: demo test lint protos pins
+
+demo: .venv/.product
+	$(BIN)/shortlist demo
+
+test: .venv/.test
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+lint: .venv/.lint .venv/.extras
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+protos: .venv/.lint
+	$(PROTOC) --python_out=src --pyi_out=src protos/shortlist/v1/*.proto
+	$(PROTOC) --descriptor_set_out=src/shortlist/server/inference/inference.binpb \
+		protos/inference/inference.proto
+
+pins: $(BIN)/uv
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+		--all-extras --group test --group lint --group clients --no-emit-package torch \
+		--output-file constraints.txt pyproject.toml
+
+# Debian's python3 comes without pip for virtual environments, so say which package has it.
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv || { echo "On Debian or Ubuntu, install python3-venv."; exit 1; }
+	$(BIN)/pip install --quiet --disable-pip-version-check uv
+
+.venv/.product: pyproject.toml constraints.txt | $(BIN)/uv
+	$(INSTALL) --editable .
+	touch $@
+
+.venv/.extras: .venv/.product
+	$(INSTALL) --editable ".[ray,tracing,valkey]"
+	touch $@
+
+# One of the dependency groups in pyproject.toml.
+.venv/.%: .venv/.product
+	$(INSTALL) --group $*
+	touch $@
