@@ -1,0 +1,58 @@
+"""From a network to a verified bundle.
+
+read_source    one tidy ONNX graph
+unpack_ranges  named inputs instead of a packed one
+analyse        traces it, and lifts what keeps rows apart to terms for one row
+plans          the algebra: fold_scales, regroup_sums, split_products
+assemble       chooses what to cache, and writes the offline and online graphs
+quantize       int8, if asked for
+"""
+
+from dataclasses import replace
+
+from shortlist.compiler.graph.assemble import assemble
+from shortlist.compiler.graph.network import analyse
+from shortlist.compiler.graph.plan import plans
+from shortlist.compiler.graph.quantize import quantize
+from shortlist.compiler.graph.ranges import Ranges, unpack_ranges
+from shortlist.compiler.graph.source import read_source
+from shortlist.compiler.graph.verify import TOLERANCE, Reference
+from shortlist.compiler.roles import Roles
+from shortlist.errors import InputError, ModelError
+from shortlist.inputs.frame import Frame
+from shortlist.runtime.bundle import Bundle
+
+
+def compile_network(
+    source: object,
+    roles: Roles,
+    *,
+    example_inputs: object = None,
+    ranges: Ranges | None = None,
+    int8: bool = False,
+    sample: Frame | None = None,
+) -> Bundle:
+    """The first plan that gives the source's scores wins. The last is the source graph itself."""
+    if sample is not None and not int8:
+        raise InputError("a sample is only used to calibrate int8; ask for int8, or leave it out")
+    model = read_source(source, example_inputs)
+    if ranges:
+        unpack_ranges(model, ranges)
+    network = analyse(model, roles)
+    reference = Reference(network)
+    network = replace(network, mixes_rows=reference.mixes_rows())
+    notes: dict[str, str] = {}
+    for plan in plans(network, rewrite_anyway=int8):
+        bundle = assemble(network, plan, notes)
+        try:
+            error = reference.error(bundle)
+            problem = f"its scores differ from the source's by {error:.1e}"
+        except ModelError as refusal:
+            error, problem = float("inf"), str(refusal)
+        if error <= TOLERANCE:
+            return quantize(network, plan, reference, sample) if int8 else bundle
+        notes[f"Rejected: {plan.title}"] = problem
+    raise ModelError(
+        f"the compiled network is wrong: {problem}; export it in evaluation mode, with no "
+        "random operator and a dynamic batch size"
+    )

@@ -1,0 +1,52 @@
+"""The ways to run a network, best first."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import onnx_ir as ir
+
+from shortlist.compiler.graph.costs import online_cost, whole_cost
+from shortlist.compiler.graph.fold_scales import fold_scales
+from shortlist.compiler.graph.lengths import upstream
+from shortlist.compiler.graph.network import Network
+from shortlist.compiler.graph.regroup_sums import regroup_sums
+from shortlist.compiler.graph.split_products import split_products
+from shortlist.compiler.graph.terms import Term
+
+WORTHWHILE = 0.9
+"""A plan must cost at most this share of the source graph, whose patterns onnxruntime fuses."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    title: str
+    values: Sequence[ir.Value]
+    """The source's values that terms stand for: results, and what `nodes` read."""
+    terms: Sequence[Term]
+    nodes: Sequence[ir.Node]
+    """The source's nodes that run online as they are."""
+    whole: bool = False
+    """Whether nothing but inputs is cached."""
+
+
+def plans(network: Network, rewrite_anyway: bool) -> Iterator[Plan]:
+    cut = plain_cut(network)
+    split = regroup_sums(split_products(regroup_sums(fold_scales(cut.terms))))
+    options = [replace(cut, title="split by scope, with algebra", terms=split), cut]
+    options.sort(key=lambda plan: online_cost(plan.terms))
+    scoped = any(spec.scope != "candidate" for spec in network.schema.inputs)
+    for plan in options:
+        saves = scoped and online_cost(plan.terms) <= WORTHWHILE * whole_cost(cut.terms)
+        if saves or rewrite_anyway or network.trace.single:
+            yield plan
+    if not network.trace.single:
+        ports = {port.value for port in network.trace.ports}
+        nodes, values = upstream(network.model, network.results, ports.__contains__)
+        terms = [network.lifted.terms[value] for value in values]
+        yield Plan("the whole graph", values, terms, nodes, whole=True)
+
+
+def plain_cut(network: Network) -> Plan:
+    terms = network.lifted.terms
+    nodes, values = upstream(network.model, network.results, terms.__contains__)
+    return Plan("cut by scope", values, [terms[value] for value in values], nodes)

@@ -1,0 +1,74 @@
+"""Unpacks one wide input into named column ranges, so that each can have its own scope."""
+
+from collections.abc import Mapping
+from operator import index
+
+import numpy as np
+import onnx_ir as ir
+
+from shortlist.errors import InputError, some
+
+Ranges = Mapping[str, tuple[int, int]]
+"""Each new input's first column, and the one after its last."""
+
+
+def unpack_ranges(model: ir.Model, ranges: Ranges) -> None:
+    """Columns that no range covers stay, in their order, under the packed input's name."""
+    graph = model.graph
+    spans = {name: _span(name, bounds) for name, bounds in ranges.items()}
+    packed, width = _packed(graph, max(span.stop for span in spans.values()))
+    parts = {name: list(span) for name, span in sorted(spans.items(), key=lambda s: s[1].start)}
+    uses = np.bincount(np.concatenate([*parts.values()]), minlength=width)
+    if uses.max() > 1:
+        twice = [name for name, span in spans.items() if int(uses.argmax()) in span]
+        raise InputError(f"the ranges {some(twice)} overlap at column {uses.argmax()}")
+    rest = np.flatnonzero(uses == 0).tolist()
+    taken = {value.name for value in graph.inputs if rest or value is not packed}
+    if clash := taken & parts.keys():
+        raise InputError(f"the model has an input {some(clash)} already; rename the range")
+    if rest:
+        parts[str(packed.name)] = rest
+    for value in ir.convenience.create_value_mapping(graph).values():
+        if value.name in parts:
+            value.name = f"shortlist:renamed:{value.name}"
+    assert packed.shape is not None
+    inputs = [
+        ir.val(name, packed.dtype, ir.Shape([packed.shape[0], len(columns)]))
+        for name, columns in parts.items()
+    ]
+    order = ir.tensor(np.argsort(np.concatenate([*parts.values()])), name="shortlist:order")
+    graph.register_initializer(columns := ir.val(order.name, const_value=order))
+    joined = ir.node("Concat", inputs, {"axis": 1})
+    ordered = ir.node("Gather", [joined.outputs[0], columns], {"axis": 1})
+    packed.replace_all_uses_with(ordered.outputs[0])
+    graph.extend([joined, ordered])
+    joined.outputs[0].name, ordered.outputs[0].name = "shortlist:joined", "shortlist:packed"
+    kept = [new for value in graph.inputs for new in (inputs if value is packed else [value])]
+    graph.inputs.clear()
+    graph.inputs.extend(kept)
+    graph.sort()
+
+
+def _span(name: str, bounds: tuple[int, int]) -> range:
+    try:
+        start, stop = (bounds.start, bounds.stop) if isinstance(bounds, range | slice) else bounds
+        if 0 <= index(start) < index(stop):
+            return range(start, stop)
+    except (TypeError, ValueError):
+        pass
+    raise InputError(f"expected the range {name!r} as (start, stop), start < stop, found {bounds}")
+
+
+def _packed(graph: ir.Graph, least: int) -> tuple[ir.Value, int]:
+    found = [
+        (value, width)
+        for value in graph.inputs
+        if value.shape is not None and len(value.shape) == 2
+        if isinstance(width := value.shape[1], int) and width >= least
+    ]
+    if len(found) != 1:
+        shapes = some(f"{value.name} {value.shape}" for value in graph.inputs)
+        raise InputError(
+            f"ranges need exactly one input of shape (batch, {least} or more), found {shapes}"
+        )
+    return found[0]

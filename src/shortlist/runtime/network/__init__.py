@@ -1,0 +1,1 @@
+"""Runs the ONNX graphs of a compiled network."""

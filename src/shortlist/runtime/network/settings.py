@@ -1,0 +1,57 @@
+"""What the network compiler tells the runner, and the names that both give to graph inputs."""
+
+from dataclasses import dataclass
+
+from pydantic import PositiveInt
+
+ROWS = "shortlist:rows"
+"""An online graph's input of one integer: the number of candidates."""
+
+
+def input_name(name: str) -> str:
+    return f"shortlist:input:{name}"
+
+
+def table_name(scope: str, tensor: str) -> str:
+    """A whole table of cached tensors, from which an online graph gathers."""
+    return f"shortlist:{scope}:table:{tensor}"
+
+
+def index_name(scope: str) -> str:
+    """The rows that an online graph takes from a scope's tables."""
+    return f"shortlist:{scope}:rows"
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One ONNX graph of the bundle."""
+
+    file: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    chunk: PositiveInt | None
+    """The most rows to run at once, or None if rows may affect each other."""
+    raw: tuple[str, ...] = ()
+    """The outputs before their sigmoid, softmax or exp."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The embedding ids that an input may hold: from `low`, and below `high`."""
+
+    low: tuple[int, ...]
+    high: tuple[int, ...]
+    columns: tuple[int, ...] | None = None
+    """Positions in a flattened row, each with its own bounds. None if one pair holds for all."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    online: Stage
+    """Takes a single row of the user's tensors and of each context input."""
+    mixed: Stage | None
+    """The same for candidates that differ in their user or context, if they can."""
+    offline: dict[str, Stage]
+    limits: dict[str, Limits]
+    mixes_rows: bool
+    facts: dict[str, str]

@@ -1,0 +1,81 @@
+"""Runs one graph of a bundle, a bounded number of rows at a time."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from shortlist.errors import InputError, some
+from shortlist.inputs.frame import Array
+from shortlist.runtime.bundle import Bundle
+from shortlist.runtime.network.feeds import Feed
+from shortlist.runtime.network.sessions import FAILURES, Run, open_session, summary
+from shortlist.runtime.network.settings import ROWS, Stage
+
+
+class Runner:
+    def __init__(self, bundle: Bundle, stage: Stage, feeds: Sequence[Feed]) -> None:
+        self.stage = stage
+        self.inputs = frozenset(stage.inputs)
+        self.feeds = [feed for feed in feeds if feed.name in self.inputs]
+        self._graph = bundle.files[stage.file]
+
+    @cached_property
+    def session(self) -> Run:
+        """Opened on first use: most servers never run an offline graph."""
+        return open_session(self._graph)
+
+    def run(
+        self, outputs: Sequence[str], rows: int, each: dict[str, Array], once: dict[str, Array]
+    ) -> list[Array]:
+        """`each` holds the inputs that have a row per candidate, and `once` the others."""
+        chunk = self.stage.chunk
+        try:
+            if chunk is None or rows <= chunk:
+                return self._call(outputs, rows, each, once)
+            step = -(-rows // -(-rows // chunk))
+            pieces = [
+                self._between(outputs, start, min(start + step, rows), each, once)
+                for start in range(0, rows, step)
+            ]
+        except FAILURES as error:
+            raise self._refusal(error, rows, each, once) from None
+        return [np.concatenate(parts) for parts in zip(*pieces, strict=True)]
+
+    def _call(
+        self, outputs: Sequence[str], rows: int, each: dict[str, Array], once: dict[str, Array]
+    ) -> list[Array]:
+        feed = each | once
+        if ROWS in self.inputs:
+            feed[ROWS] = np.array([rows])
+        return [values.reshape(rows, -1) for values in self.session(outputs, feed)]
+
+    def _between(
+        self,
+        outputs: Sequence[str],
+        start: int,
+        stop: int,
+        each: Mapping[str, Array],
+        once: dict[str, Array],
+    ) -> list[Array]:
+        part = {name: values[start:stop] for name, values in each.items()}
+        return self._call(outputs, stop - start, part, once)
+
+    def _refusal(
+        self, error: Exception, rows: int, each: dict[str, Array], once: dict[str, Array]
+    ) -> InputError:
+        """Find the first row that fails, by halving. An id that the graph computes ends here."""
+        start, stop = 0, rows
+        while stop - start > 1:
+            middle = start + min((stop - start) // 2, self.stage.chunk or rows)
+            try:
+                self._between(self.stage.outputs, start, middle, each, once)
+                start = middle
+            except FAILURES:
+                stop = middle
+        names = [feed.spec.name for feed in self.feeds]
+        return InputError(
+            f"the network fails on the values of {some(names, 20)}: {summary(error)}",
+            start,
+            names[0] if len(names) == 1 else None,
+        )
