@@ -30,6 +30,7 @@ _GRPC_ACCESS: dict[str, Access] = {
     "/grpc.reflection.v1alpha.ServerReflection": "read",
     "/shortlist.v1.Ranker": "read",
     "/shortlist.v1.Features/Read": "read",
+    "/shortlist.v1.Features/Describe": "read",
 }
 """By method or by service. Whatever is not listed needs a full token."""
 
