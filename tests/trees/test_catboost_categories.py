@@ -30,7 +30,7 @@ LOSSES = {
 }
 CTRS = [
     ["Borders", "Counter"],
-    ["Borders:TargetBorderCount=3:Prior=0.3/2:Prior=-1"],
+    ["Borders:TargetBorderCount=3:Prior=0.3:Prior=-1"],
     ["Buckets:TargetBorderCount=2"],
     ["BinarizedTargetMeanValue:TargetBorderCount=4"],
     ["Counter:Prior=0.5:CtrBorderCount=200"],
@@ -107,6 +107,17 @@ def test_any_recipe(tmp_path_factory, seed, loss, ctrs, policy, one_hot, nan_mod
     rows = awkward(trained, rng)
     assert_agrees(model, rows, *catboost_predictions(trained, rows, kind))
     assert kernels(model) == {"oblivious" if policy == "SymmetricTree" else "cursor"}
+
+
+@pytest.mark.parametrize("ctrs", CTRS, ids=" ".join)
+def test_each_type_of_ctr(ctrs, tmp_path):
+    rng = np.random.default_rng(0)
+    trained = train(*shoppers(rng), iterations=15, simple_ctr=ctrs, combinations_ctr=ctrs)
+    rows = awkward(trained, rng)
+    for form in ("cbm", "json"):
+        path = save_catboost(trained, form, tmp_path)
+        assert read_forest(path).combinations
+        assert_close(shortlist.load(path).score(rows), trained.predict(rows))
 
 
 @pytest.mark.parametrize("form", ["cbm", "json"])

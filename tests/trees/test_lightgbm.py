@@ -166,11 +166,12 @@ def test_a_few_leaves_a_billion_times_larger_than_the_rest(rng):
     check(booster, booster, x, rng)
 
 
-def test_a_file_with_windows_line_ends_and_a_byte_order_mark(rng, tmp_path):
+def test_a_file_with_windows_line_ends_trailing_spaces_and_a_byte_order_mark(rng, tmp_path):
     x, y = numbers(rng)
     booster = train_lightgbm(x, y)
     path = tmp_path / "model"
-    path.write_text(booster.model_to_string(), encoding="utf-8-sig", newline="\r\n")
+    text = booster.model_to_string().replace("\n", " \n")
+    path.write_text(text, encoding="utf-8-sig", newline="\r\n")
     check(booster, path, x, rng)
 
 

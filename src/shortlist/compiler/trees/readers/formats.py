@@ -51,7 +51,7 @@ def parse(data: bytes) -> Forest:
     for signature, reason in _REFUSED.items():
         if re.match(signature, data, re.DOTALL):
             raise ModelError(reason)
-    if re.match(rb"\s*tree\r?\n", data):
+    if re.match(rb"\s*tree[ \t\r]*\n", data):
         return lightgbm_forest(parse_text(data.decode()))
     if re.match(rb"\s*[{\[]", data):
         # Not orjson: XGBoost writes NaN and Infinity, which it refuses.

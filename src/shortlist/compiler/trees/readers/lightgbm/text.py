@@ -15,7 +15,8 @@ Block = Mapping[str, str]
 
 
 def parse_text(text: str) -> Saved:
-    body, ended, footer = text.replace("\r\n", "\n").partition("\nend of trees")
+    text = "\n".join(line.rstrip(" \t\r") for line in text.split("\n"))
+    body, ended, footer = text.partition("\nend of trees")
     head, *blocks = body.split("\nTree=")
     header = _block(head)
     if not ended:  # Early versions have no such line.
@@ -24,7 +25,7 @@ def parse_text(text: str) -> Saved:
     if "tree_sizes" in header:
         count = len(header["tree_sizes"].split())
         expect(count == len(blocks), f"{count} trees, found {len(blocks)}")
-    names = header["feature_names"].strip(" ").split(" ")
+    names = header["feature_names"].split(" ")
     infos = header["feature_infos"].split()
     expect(len(names) == len(infos) == int(header["max_feature_idx"]) + 1, "a name for each input")
     declared = re.search(r"\n\[categorical_feature: ([\d,]+)\]", footer)
