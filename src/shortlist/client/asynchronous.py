@@ -7,12 +7,12 @@ import grpc.aio
 
 from shortlist.client import exchanges
 from shortlist.client.connection import Connection, Options
-from shortlist.client.exchanges import Exchange, RankArguments, ScoreArguments, T
+from shortlist.client.exchanges import Exchange, FeatureArguments, RankArguments, ScoreArguments, T
+from shortlist.features.messages import Receipt
 from shortlist.inputs.frame import Array
 from shortlist.results import Ranking
 from shortlist.schema import Description
 from shortlist.v1.ranking_pb2 import StatusReply
-from shortlist.wire.status import error_of
 
 
 class AsyncClient:
@@ -33,6 +33,17 @@ class AsyncClient:
     ) -> Ranking:
         return await self._send(exchanges.rank(model, candidates, **arguments))
 
+    async def record(self, events: Any, *, timeout: float | None = None) -> Receipt:
+        return await self._send(exchanges.record(events, timeout))
+
+    async def features(
+        self, *, timeout: float | None = None, **arguments: Unpack[FeatureArguments]
+    ) -> dict[str, Array]:
+        return await self._send(exchanges.features(timeout, **arguments))
+
+    async def declarations(self) -> str:
+        return await self._send(exchanges.declarations())
+
     async def describe(self, model: str, version: str | int = "") -> Description:
         return await self._send(exchanges.describe(model, version))
 
@@ -46,7 +57,7 @@ class AsyncClient:
         try:
             data = await method(exchange.message, timeout=timeout, metadata=connection.metadata)
         except grpc.aio.AioRpcError as error:
-            raise error_of(error.code(), error.details() or "", connection.address) from None
+            raise exchange.refusal(error, connection.address) from None
         return exchange.read(data)
 
     async def close(self) -> None:

@@ -7,12 +7,12 @@ import grpc
 
 from shortlist.client import exchanges
 from shortlist.client.connection import Connection, Options
-from shortlist.client.exchanges import Exchange, RankArguments, ScoreArguments, T
+from shortlist.client.exchanges import Exchange, FeatureArguments, RankArguments, ScoreArguments, T
+from shortlist.features.messages import Receipt
 from shortlist.inputs.frame import Array
 from shortlist.results import Ranking
 from shortlist.schema import Description
 from shortlist.v1.ranking_pb2 import StatusReply
-from shortlist.wire.status import error_of
 
 
 class Client:
@@ -35,6 +35,20 @@ class Client:
         """As `Model.rank`. The result also says which versions answered."""
         return self._send(exchanges.rank(model, candidates, **arguments))
 
+    def record(self, events: Any, *, timeout: float | None = None) -> Receipt:
+        """Store events, given as dicts or a table. After an error it is safe to send them again."""
+        return self._send(exchanges.record(events, timeout))
+
+    def features(
+        self, *, timeout: float | None = None, **arguments: Unpack[FeatureArguments]
+    ) -> dict[str, Array]:
+        """The live features of a user and some item ids, as a model would be given them."""
+        return self._send(exchanges.features(timeout, **arguments))
+
+    def declarations(self) -> str:
+        """The text of the server's features.toml."""
+        return self._send(exchanges.declarations())
+
     def describe(self, model: str, version: str | int = "") -> Description:
         return self._send(exchanges.describe(model, version))
 
@@ -47,7 +61,7 @@ class Client:
         try:
             data = self._method(exchange.method)(exchange.message, timeout, connection.metadata)
         except grpc.RpcError as error:
-            raise error_of(error.code(), error.details() or "", connection.address) from None
+            raise exchange.refusal(error, connection.address) from None
         return exchange.read(data)
 
     def close(self) -> None:

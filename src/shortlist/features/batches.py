@@ -1,6 +1,7 @@
 """Reads what a caller gives as events as a `Frame`. Clients use this too, so it needs no store."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
 from itertools import chain
 from typing import Any
@@ -51,7 +52,7 @@ def _from_dicts(events: Sequence[Any]) -> Frame:
     columns = {}
     for name in names:
         values = [event.get(name) for event in events]
-        columns[str(name)] = _times(values) if name == "time" else _column(values)
+        columns[str(name)] = _times(values) if name == "time" else loose_column(values)
     return EMPTY.extended(columns, len(events))
 
 
@@ -62,7 +63,7 @@ def _flat(event: Mapping[str, Any], row: int) -> Mapping[str, Any]:
     return {**fields, **{name: value for name, value in event.items() if name != "fields"}}
 
 
-def _column(values: list[Any]) -> Column:
+def loose_column(values: list[Any]) -> Column:
     column = as_column(values)
     if isinstance(column, Unreadable):
         # Optional fields have gaps, and senders differ: 7 and "7" are one key, true and 1 one flag.
@@ -70,7 +71,8 @@ def _column(values: list[Any]) -> Column:
         if kinds <= {int, str}:
             return as_column([None if value is None else str(value) for value in values])
         if kinds <= {bool, int, float}:
-            return as_column([None if value is None else float(value) for value in values])
+            with suppress(OverflowError):
+                return as_column([None if value is None else float(value) for value in values])
     return column
 
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -126,6 +126,8 @@ class Declarations(_Table):
     cold_after: Duration = DAY
     sent: Names = ()
     """Model inputs that callers send, though their names look like misspelt features."""
+    source: str = ""
+    """The file's own text."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -143,6 +145,11 @@ class Declarations(_Table):
     @cached_property
     def everything(self) -> Selection:
         return self.select([*self.session, *self.counter, *self.rate])
+
+    @cached_property
+    def alone(self) -> dict[str, Selection]:
+        """Each feature by itself."""
+        return {name: self.select([name]) for name in self.everything.features}
 
     def select(self, names: Collection[str]) -> Selection:
         declared: dict[str, Feature] = {**self.session, **self.counter, **self.rate}
@@ -165,16 +172,18 @@ def read_declarations(path: Path) -> Declarations:
     """From the file, or from the repository that holds it."""
     path = path / FEATURES_FILE if path.is_dir() else path
     try:
-        return declare(tomllib.loads(path.read_text("utf-8-sig")), str(path))
+        return declare(path.read_text("utf-8-sig"), str(path))
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path}: expected TOML in UTF-8: {error}") from None
+    except UnicodeError:
+        raise InputError(f"{path}: expected UTF-8 text; save it as that") from None
 
 
-def declare(tables: Mapping[str, Any], place: str = FEATURES_FILE) -> Declarations:
+def declare(toml: str, place: str = FEATURES_FILE) -> Declarations:
     try:
-        return Declarations.model_validate(tables)
+        return Declarations.model_validate({**tomllib.loads(toml), "source": toml})
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{place}: expected TOML: {error}") from None
     except ValidationError as error:
         # A misspelt key also leaves the right one missing, and is the more telling of the two.
         first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")

@@ -9,13 +9,14 @@ import numpy as np
 
 from shortlist.errors import InputError, some
 from shortlist.features.declarations import Counter, Declarations
-from shortlist.features.keys import ABSENT, Texts, as_codes, code_of
+from shortlist.features.keys import ABSENT, Texts, as_codes, code_of, spelled
 from shortlist.features.times import as_seconds, check_times
 from shortlist.inputs.binding import Names
 from shortlist.inputs.casts import as_numbers, is_text
-from shortlist.inputs.frame import Array, Arrow, Column, Frame
+from shortlist.inputs.frame import Array, Column, Frame
 
 FEEDBACK = ("finished", "watch_time", "plays", "liked", "shared")
+_REQUIRED = ("action", "user", "item")
 LONGEST_ID = 256
 LARGEST_AMOUNT = 1e18
 """Far enough below the largest float32 that no sum becomes infinite."""
@@ -31,6 +32,7 @@ class Events:
     """Feedback and summed fields, with 0 where an event has none."""
     texts: Texts
     """Of the items."""
+    actions: frozenset[str]
 
     def __len__(self) -> int:
         return len(self.times)
@@ -42,6 +44,7 @@ class Events:
             {name: codes[rows] for name, codes in self.codes.items()},
             {name: amounts[rows] for name, amounts in self.amounts.items()},
             self.texts,
+            self.actions,
         )
 
     def firsts(self) -> Array:
@@ -74,19 +77,33 @@ def joined(batches: Sequence[Events]) -> Events:
         {name: np.concatenate([b.codes[name] for b in batches]) for name in batches[0].codes},
         {name: np.concatenate([b.amounts[name] for b in batches]) for name in batches[0].amounts},
         {code: text for batch in batches for code, text in batch.texts.items()},
+        frozenset().union(*(batch.actions for batch in batches)),
     )
 
 
+def find_field(names: Names, name: str) -> int | None:
+    """`user_id` and `item_id` stand for `user` and `item`."""
+    position = names.find(name)
+    return names.find(f"{name}_id") if position is None and name in ("user", "item") else position
+
+
+def key_fields(declarations: Declarations) -> list[str]:
+    return [*_REQUIRED, *sorted(declarations.everything.fields.difference(_REQUIRED))]
+
+
+def number_fields(declarations: Declarations) -> list[str]:
+    summed = {counter.sum for counter in declarations.counter.values() if counter.sum}
+    return sorted(summed.union(FEEDBACK if declarations.session else ()))
+
+
 class Columns:
-    """A table's columns by name, where `user_id` and `item_id` stand for `user` and `item`."""
+    """A table's columns by name."""
 
     def __init__(self, frame: Frame) -> None:
         self._frame, self._names = frame, Names(frame.names or ())
 
     def get(self, name: str) -> Column | None:
-        position = self._names.find(name)
-        if position is None and name in ("user", "item"):
-            position = self._names.find(f"{name}_id")
+        position = find_field(self._names, name)
         return None if position is None else self._frame.column(position)
 
     def require(self, name: str) -> Column:
@@ -102,25 +119,20 @@ def read_events(frame: Frame, declarations: Declarations) -> Events:
     columns, everything = Columns(frame), declarations.everything
     times = as_seconds(columns.require("time"))
     check_times(times)
-    texts: dict[int, str] = {}
+    spellings: dict[str, dict[int, str]] = {name: {} for name in _REQUIRED}
     codes = {
-        name: _present(
-            as_codes(columns.require(name), name, texts if name == "item" else None), name
-        )
-        for name in ("action", "user", "item")
+        name: _present(as_codes(columns.require(name), name, spellings[name]), name)
+        for name in _REQUIRED
     }
+    texts, actions = spellings["item"], spelled(np.unique(codes["action"]), spellings["action"])
     if long := [code for code, text in texts.items() if len(text) > LONGEST_ID]:
         row = int(np.isin(codes["item"], long).argmax())
         raise InputError(f"expected an id of at most {LONGEST_ID} characters", row, "item")
     for name in everything.fields - codes.keys():
         column = columns.get(name)
         codes[name] = np.full(frame.rows, ABSENT) if column is None else as_codes(column, name)
-    summed = {counter.sum for counter in declarations.counter.values() if counter.sum}
-    amounts = {
-        name: _amounts(columns.get(name), name, frame.rows)
-        for name in summed.union(FEEDBACK if everything.depths else ())
-    }
-    return Events(_ids(columns.require("id")), times, codes, amounts, texts)
+    amounts = {n: amounts_of(columns.get(n), n, frame.rows) for n in number_fields(declarations)}
+    return Events(_ids(columns.require("id")), times, codes, amounts, texts, frozenset(actions))
 
 
 def _present(codes: Array, name: str) -> Array:
@@ -145,7 +157,7 @@ def _ids(column: Column) -> list[bytes]:
     return ids
 
 
-def _amounts(column: Column | Arrow | None, name: str, rows: int) -> Array:
+def amounts_of(column: Column | None, name: str, rows: int) -> Array:
     if column is None:
         return np.zeros(rows)
     amounts = as_numbers(column, name).astype(np.float64)

@@ -1,24 +1,23 @@
 """Replays events into point-in-time features, for training."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from shortlist.errors import InputError, some
+from shortlist.errors import InputError
 from shortlist.features.batches import event_frame
 from shortlist.features.buckets import window_start
-from shortlist.features.declarations import Counter, Declarations, read_declarations
+from shortlist.features.catalogs import as_catalog, attribute_codes
+from shortlist.features.declarations import Counter, Declarations, Selection, read_declarations
 from shortlist.features.events import Columns, Events, read_events
 from shortlist.features.keys import as_codes, counter_keys
 from shortlist.features.queues import ENTRY, entries_of
 from shortlist.features.times import LAST_TIME, as_seconds, check_times
-from shortlist.features.values import Catalog, Facts, Recent, feature_values
-from shortlist.inputs.casts import as_numbers
-from shortlist.inputs.frame import Array, Column
-from shortlist.inputs.tables import as_frame
+from shortlist.features.values import Facts, Recent, feature_values
+from shortlist.inputs.frame import Array, Frame
 
 
 def replay(
@@ -42,17 +41,17 @@ def replay(
     frame = event_frame(events)
     if Columns(frame).get("id") is None:
         frame = frame.extended({"id": np.arange(frame.rows)}, frame.rows)
-    history = History(features, read_events(frame, features), as_catalog(items))
-    return history.features(frame if rows is None else rows, names, delay)
+    history = History(features, read_events(frame, features), items)
+    selection = features.everything if names is None else features.select(names)
+    keys = history.keys(frame if rows is None else event_frame(rows), selection)
+    return history.at(keys, selection, delay)
 
 
 class History:
     """Events, indexed so that rows can be asked for piece by piece."""
 
-    def __init__(
-        self, declarations: Declarations, events: Events, catalog: Catalog | None = None
-    ) -> None:
-        self._declarations, self._catalog = declarations, catalog
+    def __init__(self, declarations: Declarations, events: Events, items: Any = None) -> None:
+        self._declarations, self._catalog = declarations, as_catalog(items)
         self._events = events = events.take(np.flatnonzero(events.firsts()))
         self._series: dict[object, tuple[Timeline, Array]] = {}
         self._queues: dict[str, tuple[Timeline, Array]] = {}
@@ -62,16 +61,19 @@ class History:
             entries = np.append(entries_of(mine)[timeline.order], np.zeros(1, ENTRY))
             self._queues[action] = timeline, entries
 
-    def features(
-        self, rows: Any, names: Collection[str] | None = None, delay: float = 0.0
-    ) -> dict[str, Array]:
-        declarations, columns = self._declarations, Columns(event_frame(rows))
-        if not delay >= 0:
-            raise InputError(f"expected a delay from 0 seconds, found {delay}")
-        selection = declarations.everything if names is None else declarations.select(names)
+    def keys(self, rows: Frame, selection: Selection) -> dict[str, Array]:
+        """The time of each row, and the codes that its features are looked up by."""
+        columns = Columns(rows)
         now = as_seconds(columns.require("time"))
         check_times(now, latest=LAST_TIME)
-        codes = {name: as_codes(columns.require(name), name) for name in selection.fields}
+        return {"time": now} | {name: self._codes(columns, name) for name in selection.fields}
+
+    def at(
+        self, codes: Mapping[str, Array], selection: Selection, delay: float
+    ) -> dict[str, Array]:
+        if not delay >= 0:
+            raise InputError(f"expected a delay from 0 seconds, found {delay}")
+        now = codes["time"]
         totals = {
             name: self._totals(counter, codes, now, now - delay)
             for counters in selection.counters.values()
@@ -82,6 +84,11 @@ class History:
             for action, depth in selection.depths.items()
         }
         return feature_values(selection, Facts(now, totals, recent), self._catalog)
+
+    def _codes(self, columns: Columns, name: str) -> Array:
+        if columns.get(name) is None and name in self._catalog.attribute_names:
+            return attribute_codes(self._catalog, name, columns.require("item"))
+        return as_codes(columns.require(name), name)
 
     def _totals(
         self, counter: Counter, codes: Mapping[str, Array], now: Array, seen: Array
@@ -133,30 +140,3 @@ class Timeline:
         ranks[ranks == self._keys.searchsorted(keys, "right")] = -1
         first, last = (self._sorted.searchsorted(self._places(ranks, at)) for at in (start, end))
         return first, last
-
-
-class _ItemTable:
-    """A `Catalog` for training, when no bundle exists yet."""
-
-    def __init__(self, table: Any) -> None:
-        frame = as_frame(table)
-        self.attribute_names = frame.names or ()
-        self._columns = Columns(frame)
-        ids = self._columns.get("item")
-        if ids is None or not frame.rows:
-            raise InputError(f"expected items with an item_id, found {some(self.attribute_names)}")
-        self._codes, self._rows = np.unique(as_codes(ids, "item_id"), return_index=True)
-
-    def attributes(self, names: Sequence[str], ids: Column) -> tuple[dict[str, Array], Array]:
-        codes = as_codes(ids, "item")
-        places = self._codes.searchsorted(codes).clip(max=len(self._codes) - 1)
-        found = {}
-        for name in names:
-            if (column := self._columns.get(name)) is None:
-                raise InputError(f"the items have {some(self.attribute_names, 20)}, not {name!r}")
-            found[name] = as_numbers(column, name)[self._rows[places]]
-        return found, self._codes[places] == codes
-
-
-def as_catalog(items: Any) -> Catalog | None:
-    return items if items is None or hasattr(items, "attribute_names") else _ItemTable(items)

@@ -11,7 +11,7 @@ import numpy as np
 from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
 from shortlist.errors import InputError
-from shortlist.inputs.frame import Array, Arrow, Column
+from shortlist.inputs.frame import Array, Arrow, Column, Unreadable
 from shortlist.schema import Id
 
 ABSENT = -(2**63)
@@ -33,6 +33,8 @@ def code_of(value: Id | None) -> int:
 
 def as_codes(column: Column, name: str, texts: dict[int, str] | None = None) -> Array:
     """The code of each value. The text behind each hash is added to `texts`."""
+    if isinstance(column, Unreadable):
+        raise InputError(column.reason, column=name)
     if isinstance(column, np.ndarray):
         if column.ndim != 1:
             raise InputError("expected an integer or text, found a list", column=name)

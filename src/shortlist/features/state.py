@@ -17,6 +17,8 @@ from shortlist.features.values import Facts
 from shortlist.inputs.frame import Array
 
 DEFAULT_FOLDER = ".state"
+TRANSACTION_EVENTS = 5_000
+"""Other writers wait while a transaction lasts, so a large batch is applied in several."""
 _SEEN, _DUTY = b"e", b"!duty"
 
 
@@ -58,9 +60,16 @@ class State:
         self.declarations, self.hot, self.cold = declarations, hot, cold
 
     def record(self, events: Events) -> Array:
-        """Apply the events all together. True for each that is new, and False for a retry."""
-        if not len(events):
-            return np.zeros(0, bool)
+        """True for each event that is new, and False for a retry."""
+        if 0 < len(events) <= TRANSACTION_EVENTS:
+            return self._apply(events)
+        new = np.zeros(len(events), bool)
+        for start in range(0, len(events), TRANSACTION_EVENTS):
+            rows = np.arange(start, min(start + TRANSACTION_EVENTS, len(events)))
+            new[rows] = self._apply(events.take(rows))
+        return new
+
+    def _apply(self, events: Events) -> Array:
         declarations, keys = self.declarations, list(map(_SEEN.__add__, events.ids))
         new = events.firsts()
         with self.hot.transaction() as transaction:

@@ -6,7 +6,6 @@ from typing import Protocol
 
 import numpy as np
 
-from shortlist.errors import InputError
 from shortlist.features.declarations import Counter, Rate, Selection, Session
 from shortlist.features.keys import Texts, spelled
 from shortlist.inputs.frame import Array, Column
@@ -47,7 +46,7 @@ class Facts:
 
 
 def feature_values(
-    selection: Selection, facts: Facts, catalog: Catalog | None = None, text: bool = True
+    selection: Selection, facts: Facts, catalog: Catalog, text: bool = True
 ) -> dict[str, Array]:
     """With `text`, a session that holds text ids is text. Without, those entries are padding."""
     values = {}
@@ -69,7 +68,7 @@ def _rate(rate: Rate, totals: Mapping[str, Array]) -> Array:
     return rates
 
 
-def _session(session: Session, facts: Facts, catalog: Catalog | None, text: bool) -> Array:
+def _session(session: Session, facts: Facts, catalog: Catalog, text: bool) -> Array:
     recent = facts.recent[session.action]
     entries, filled = recent.entries[..., : session.length], recent.filled[..., : session.length]
     if session.attribute:
@@ -96,11 +95,9 @@ def _entry_values(value: str, entries: Array, now: float | Array) -> Array:
 
 
 def _attribute(
-    session: Session, items: Array, filled: Array, texts: Texts, catalog: Catalog | None
+    session: Session, items: Array, filled: Array, texts: Texts, catalog: Catalog
 ) -> Array:
     name = str(session.attribute)
-    if catalog is None:
-        raise InputError(f"the attribute {name!r} of past items needs a table of items or a model")
     ids = as_ids(spelled(items[filled], texts)) if texts else items[filled]
     found, known = catalog.attributes([name], ids)
     kind = np.result_type(found[name], np.min_scalar_type(session.pad)) if session.pad else None

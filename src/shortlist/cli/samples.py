@@ -1,0 +1,63 @@
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from shortlist.cli import _events, _reading
+from shortlist.errors import InputError, some
+
+
+def command(
+    log: Annotated[Path, Argument(help="The folder of serve --request-log, or a part of it.")],
+    output: Annotated[
+        Path, Option("--output", "-o", help="The file to write, such as rows.parquet.")
+    ],
+    events: Annotated[
+        Path | None, Argument(help="A file of events. By default those recorded with the log.")
+    ] = None,
+    label: Annotated[
+        list[str] | None,
+        Option(metavar="ACTION", help="Add a column label_ACTION. Repeatable. By default all."),
+    ] = None,
+    window: Annotated[
+        str, Option(metavar="DURATION", help="How long after a request an event is its outcome.")
+    ] = "1h",
+    shown: Annotated[
+        str | None, Option(metavar="ACTION", help="Keep only the rows that have such an event.")
+    ] = None,
+    column: _events.Columns = None,
+    action: _events.Actions = None,
+    time_unit: _events.TimeUnit = "s",
+    time_format: _reading.TimeFormat = None,
+    time_zone: _reading.TimeZone = "UTC",
+    separator: _reading.Separator = None,
+    decimal: _reading.Decimal = None,
+    encoding: _reading.Encoding = "utf-8",
+) -> None:
+    """Label the rows of a request log with the events that followed, for training."""
+    from shortlist.features.declarations import Declarations
+    from shortlist.features.event_files import EventFile
+    from shortlist.features.event_log import find_events
+    from shortlist.features.samples import Labelling, write_samples
+
+    reading = _events.reading(
+        column, action, time_unit, time_format, time_zone, separator, decimal, encoding
+    )
+    seconds = _events.duration(window, "--window")
+    found = EventFile(events or find_events(log), Declarations(), reading).read()
+    if unknown := {*(label or ()), *([shown] if shown else ())} - found.actions:
+        raise InputError(
+            f"expected one of the events' actions ({some(sorted(found.actions), 20) or 'none'}), "
+            f"found {some(sorted(unknown))}"
+        )
+    labelling = Labelling(label or sorted(found.actions), seconds, shown)
+    tally = write_samples(log, found, labelling, output)
+    counts = "".join(f", {count:,} with {name}" for name, count in tally.positives.items())
+    print(f"wrote {tally.rows:,} rows{counts}", file=sys.stderr)
+    if tally.unsettled:
+        print(
+            f"{tally.unsettled:,} were served within {window} of the last event or after it, "
+            "so their labels may yet change",
+            file=sys.stderr,
+        )
