@@ -84,7 +84,7 @@ class Source:
     rows: int | None = None
     layout: Layout = field(default_factory=Layout)
     separator: str | None = None
-    decimal: str = "."
+    decimal: str | None = None
 
 
 def batch_of(columns: Mapping[str, Arrow], rows: int) -> Arrow:

@@ -42,7 +42,7 @@ def input_type(spec: Input, stored: Arrow) -> Arrow | None:
     return pa.list_(kind) if spec.shape else kind
 
 
-def convert(column: Arrow, kind: Arrow, name: str, options: Options, decimal: str = ".") -> Arrow:
+def convert(column: Arrow, kind: Arrow, name: str, options: Options, decimal: str | None = None) -> Arrow:
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     if is_string(column.type):
@@ -92,8 +92,8 @@ def _advice(found: object, kind: Arrow) -> str:
     return "correct the cell, or empty it if the value is missing"
 
 
-def _numbers(text: Arrow, kind: Arrow, decimal: str) -> Arrow:
-    if decimal == ".":
+def _numbers(text: Arrow, kind: Arrow, decimal: str | None) -> Arrow:
+    if decimal != ",":
         try:
             return text.cast(kind)
         except pa.ArrowInvalid:
@@ -103,11 +103,13 @@ def _numbers(text: Arrow, kind: Arrow, decimal: str) -> Arrow:
     if decimal == ",":
         for old, new in ((".", "\0"), (",", "."), ("\0", ",")):
             text = pc.replace_substring(text, old, new)
-    # A lone "1,234" could be either of two numbers, so it is left to fail.
-    grouped = r"^.?[1-9]\d{0,2}((,\d{3})+\.\d+|(,\d{3}){2,}|([ ']\d{3})+(\.\d+)?)$"
+    text = pc.replace_substring_regex(text, r"^(?:\((\d.*)\)|(\d.*)-|\x{2212}(.*))$", r"-\1\2\3")
+    # Unless the decimal mark is known, "1,234" could be either of two numbers and is left to fail.
+    least = 1 if decimal else 2
+    grouped = rf"^-?[1-9]\d?\d?((,\d\d\d)+\.\d+|(,\d\d\d){{{least},}}|([ ']\d\d\d)+(\.\d+)?)$"
     plain = pc.replace_substring_regex(text, "[, ']", "")
     text = pc.if_else(pc.match_substring_regex(text, grouped), plain, text)
-    spellings = [("^\u2212", "-"), (r"^\+", ""), ("(?i)^true$", "1"), ("(?i)^false$", "0")]
+    spellings = [(r"^\+", ""), ("(?i)^true$", "1"), ("(?i)^false$", "0")]
     if not pa.types.is_floating(kind):
         spellings.append((r"^(-?\d+)\.0*$", r"\1"))
     for old, new in spellings:
@@ -124,7 +126,7 @@ def _vectors(text: Arrow, kind: Arrow) -> Arrow:
     filled = pc.not_equal(flat, "")
     before = np.r_[0, np.cumsum(filled.to_numpy(zero_copy_only=False))]
     offsets = pa.array(before[words.offsets.to_numpy()], pa.int32())
-    values = _numbers(flat.filter(filled), kind.value_type, ".")
+    values = _numbers(flat.filter(filled), kind.value_type, None)
     return pa.ListArray.from_arrays(offsets, values, mask=text.is_null()).cast(kind)
 
 

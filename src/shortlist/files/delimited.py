@@ -21,6 +21,8 @@ from shortlist.files.lines import Block, blocks, contents, head
 from shortlist.files.options import Options
 from shortlist.inputs.frame import Arrow
 
+_TOTAL = re.compile(r'"?(Grand [Tt]otal|GRAND TOTAL|Totals?|TOTALS?|Sum|SUM):?')
+
 
 def open_delimited(path: Path, options: Options, usual: str) -> Source:
     text, whole = head(path, options.encoding), Place(str(path), range(0))
@@ -63,6 +65,9 @@ class _Part:
         mark = re.escape(self.dialect.separator)
         empty = rf'^([\s{mark}"]*|#[^{mark}]*)$' if self.dialect.width > 1 else r"^\s*$"
         records, place = self.block.without(empty)
+        if self.block.last and self._ends_in_total(records):
+            reason = "this looks like a row of totals, which would be read as data; remove it"
+            raise place.locate(InputError(reason, len(records) - 1))
         data = self._by_arrow(records, types)
         if data is None:
             with place.located():
@@ -70,6 +75,14 @@ class _Part:
             data, records = self._columns(rows, types), self._tidied(rows)
         size = self.block.size
         return Chunk(place.file, place.rows, place.lines, data=data, size=size, records=records)
+
+    def _ends_in_total(self, records: Arrow) -> bool:
+        """Whether the last row starts with "Total" where ids or a gap in the row show it is none."""
+        if len(records) < 2 or not _TOTAL.match(records[-1].as_py()):
+            return False
+        above, last = csv.reader(records[-2:].to_pylist(), delimiter=self.dialect.separator)
+        gaps = any(old and not new for old, new in zip(above, last, strict=False))
+        return bool(_TOTAL.fullmatch(last[0])) and (gaps or any(map(str.isdigit, above[0])))
 
     def _by_arrow(self, records: Arrow, types: Types) -> Arrow | None:
         if self.dialect.spaced or not len(records):
@@ -98,7 +111,7 @@ class _Part:
                 column_types=types,
                 include_columns=list(types),
                 null_values=MISSING,
-                decimal_point=self.dialect.decimal,
+                decimal_point=self.dialect.decimal or ".",
             ),
         )
 

@@ -20,12 +20,14 @@ SAMPLE = 200
 _NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
 _DECIMAL_COMMA = re.compile(r"-?(0,\d+|[\d.]+,(\d\d?|\d{4,})|\d{4,},\d+|\d,\d+[eE][-+]?\d+)")
 _DECIMAL_POINT = re.compile(r"-?(0\.\d+|[\d,]+\.(\d\d?|\d{4,}))")
+_EITHER = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 
 
 @dataclass(frozen=True)
 class Dialect:
     separator: str
-    decimal: str
+    decimal: str | None
+    """None if no number showed it. A point is then taken for it, and a comma is refused."""
     spaced: bool
     """Whether a space follows every separator."""
     header: tuple[str, ...] | None
@@ -131,10 +133,16 @@ def _is_header(cells: Sequence[str], expected: set[str], numeric: Sequence[int] 
     return sum(words) * 2 >= len(words) - cells.count("")
 
 
-def _decimal(rows: Sequence[_Row], separator: str) -> str:
+def _decimal(rows: Sequence[_Row], separator: str) -> str | None:
     cells = [cell.strip() for row in rows for cell in row.cells]
     commas = sum(bool(_DECIMAL_COMMA.fullmatch(cell)) for cell in cells if "," in cell)
     if not commas:
-        return "."
+        if any(map(_DECIMAL_POINT.fullmatch, cells)):
+            return "."
+        if separator == ";" and (odd := next(filter(_EITHER.fullmatch, cells), None)):
+            raise InputError(
+                f"the point in {odd!r} could mark decimals or thousands; give --decimal . or ,"
+            )
+        return None
     points = sum(bool(_DECIMAL_POINT.fullmatch(cell)) for cell in cells)
     return "," if not points or (separator != "," and commas > points) else "."

@@ -6,6 +6,7 @@ reader would round large ids and turn text that looks like a date into one.
 
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -80,13 +81,17 @@ def _rows(block: Block) -> tuple[list[dict[str, Any]], Place]:
 
 def _kind(values: Sequence[Any]) -> Arrow:
     """Values that no Arrow type holds exactly are kept as text."""
-    try:
+    with suppress(*_MISFITS):
         return pa.array(values).type
-    except _MISFITS:
-        return TEXT
+    with suppress(*_MISFITS):
+        if all(value is None or type(value) is int for value in values):
+            return pa.array(values, pa.uint64()).type
+    return TEXT
 
 
 def _wider(one: Arrow, other: Arrow) -> Arrow:
+    if {one, other} == {pa.int64(), pa.uint64()}:
+        return TEXT
     try:
         schemas = [pa.schema([("", one)]), pa.schema([("", other)])]
         return pa.unify_schemas(schemas, promote_options="permissive").types[0]

@@ -33,6 +33,7 @@ class Block:
     lines: Array
     size: int
     """The bytes on disk that were read for it."""
+    last: bool = False
 
     def without(self, pattern: str) -> tuple[Arrow, Place]:
         """The records as text, less those that match, and where they are."""
@@ -123,13 +124,16 @@ def blocks(path: Path, encoding: str, skip: int = 0, separator: str = "") -> Ite
         row, line, done = 1, 1 + start[:skip].count(end), 0
         data, more = start[skip:], True
         while more:
-            more = stream.read(max(chunk_bytes(), len(data)))
-            data += more or (b"" if data.endswith(end) or not data else end)
+            wanted = max(chunk_bytes(), len(data))
+            data += (read := stream.read(wanted))
+            if not (more := len(read) == wanted) and data and not data.endswith(end):
+                data += end
             ends, lines = _record_ends(data, end, separator)
             if len(ends):
                 buffers = [None, pa.py_buffer(np.r_[0, ends].astype(np.int32)), pa.py_buffer(data)]
                 records = pa.Array.from_buffers(pa.binary(), len(ends), buffers)
-                yield Block(str(path), records, row, line + np.r_[0, lines[:-1]], raw.tell() - done)
+                starts = line + np.r_[0, lines[:-1]]
+                yield Block(str(path), records, row, starts, raw.tell() - done, not more)
                 row, line, done = row + len(ends), line + int(lines[-1]), raw.tell()
                 data = data[ends[-1] :]
             if len(data) > LONGEST_RECORD or (data and not more):

@@ -145,7 +145,7 @@ class _Typed:
     stored: Mapping[str, Arrow]
     constants: Constants
     options: Options
-    decimal: str
+    decimal: str | None
 
     def loaders(self, types: Types) -> Iterator[Loader]:
         own = {name: kind for name, kind in types.items() if name not in self.constants}
