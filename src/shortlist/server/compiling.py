@@ -10,6 +10,7 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 from shortlist.errors import ModelError, ShortlistError
@@ -44,7 +45,10 @@ class Compiled:
 
 def _compile_apart(file: Path, bundle: Path, niceness: int) -> None:
     command = [sys.executable, "-P", "-m", __name__, str(file), str(bundle), str(niceness)]
-    child = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+    # The child ends when its input closes, which it does if this process ends first.
+    theirs, ours = os.pipe()
+    with os.fdopen(theirs) as lifeline, os.fdopen(ours, "w"):
+        child = subprocess.run(command, stdin=lifeline, capture_output=True, check=False)
     said = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
     if child.returncode == _REFUSED:
         raise ModelError(said)
@@ -52,8 +56,14 @@ def _compile_apart(file: Path, bundle: Path, niceness: int) -> None:
         raise ModelError(f"compiling {file} ended with status {child.returncode}: {said}")
 
 
+def _end_with_parent() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(1)
+
+
 def _main(file: str, bundle: str, niceness: str) -> None:
     os.nice(int(niceness))
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     from shortlist.compiler.driver import compile
 
     try:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from shortlist.errors import UnavailableError
 from shortlist.inputs.request import Call
-from shortlist.results import Ranking, Scores, rank
+from shortlist.results import Ranking, Scorer, Scores, rank
 from shortlist.runtime.model import Model
 from shortlist.schema import Description
 from shortlist.server import counters, logs
@@ -79,6 +79,10 @@ class Core:
         inputs = tuple(i for i in described.schema.inputs if i.name not in self._live.provides)
         return replace(described, schema=replace(described.schema, inputs=inputs))
 
+    def scorer(self, model: str, version: str = "") -> Scorer:
+        catalog = self._repository.catalog
+        return catalog.scorer(catalog.usual(model, version))
+
     def serves(self, model: str) -> bool:
         return model in self._repository.catalog.routes
 
@@ -100,14 +104,11 @@ class Core:
             scorer = content if isinstance(content, Model) else catalog.bind(content, request.user)
             if self._live is not None:
                 request, flags = await self._live.fill(request, scorer)
-            deadline, costs = request.deadline, version.costs
-            if scorer is content or finish is _whole:
-                # Only a ranking may fall back to an earlier stage: bare scores cannot show a flag.
-                request.deadline = None
-            outcome = self._scheduler.run_now(scorer, request, costs, deadline)
-            scores, start, end = outcome or await self._scheduler.queue(
-                scorer, request, costs, deadline
-            )
+            outcome = self._scheduler.run_now(scorer, request, version.costs)
+            if outcome is None:
+                degrades = scorer is not content
+                outcome = await self._scheduler.queue(scorer, request, version.costs, degrades)
+            scores, start, end = outcome
             scores.versions = {version.model: version.name, **scores.versions}
             scores.flags += flags
             count_scored(counts, request.rows, start - arrived, end - start)
@@ -124,7 +125,7 @@ class Core:
             counts[counters.UNKNOWN] += scores.unknown
             counts[counters.FLAGGED] += bool(scores.flags)
         if self._log is not None:
-            self._log.offer(call, request, scores)
+            self._log.offer(call, request, scores, scorer.schema)
         if self.tracer is not None:
             self.tracer.answered(call, scores, arrived, start, end)
         if catalog.routes[version.model].routing.shadow and not call.version:

@@ -9,13 +9,13 @@ from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 
 from shortlist.errors import NotFoundError, some
 from shortlist.server.core import Core
-from shortlist.server.rpc import parse, service, unary
+from shortlist.server.rpc import parse, unary
 
 HEALTH = "grpc.health.v1.Health"
 _WATCH_SECONDS = 0.1
 
 
-def health_handler(core: Core, services: Collection[str]) -> grpc.GenericRpcHandler:
+def health_methods(core: Core, services: Collection[str]) -> dict[str, Any]:
     def state(name: str) -> Any:
         if name and name not in services and not core.serves(name):
             return HealthCheckResponse.SERVICE_UNKNOWN
@@ -38,4 +38,4 @@ def health_handler(core: Core, services: Collection[str]) -> grpc.GenericRpcHand
             await asyncio.sleep(_WATCH_SECONDS)
 
     watching = grpc.unary_stream_rpc_method_handler(watch, HealthCheckRequest.FromString)
-    return service(HEALTH, {"Check": unary(check), "Watch": watching})
+    return {"Check": unary(check), "Watch": watching}

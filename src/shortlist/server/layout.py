@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +16,8 @@ _BESIDE_A_MODEL = (".data", ".onnx_data", ".md", ".sha256", ".log", ".dvc")
 """ONNX's external weights, and notes."""
 _TRAINERS_FILES = (".cbm", ".json", ".txt", ".ubj", ".onnx")
 
-Stamp = tuple[tuple[str, int, int, int], ...]
+Stamp = tuple[tuple[str, int, int, int, int], ...]
+"""Of each file. Empty if nothing is there."""
 
 
 @dataclass(frozen=True)
@@ -27,9 +29,14 @@ class Source:
 
     @classmethod
     def of(cls, path: Path) -> "Source":
-        files = [path] if path.is_file() else sorted(path.rglob("[!.]*"))
-        facts = [(str(file), file.stat()) for file in files if file.is_file()]
-        return cls(path, tuple((name, s.st_ino, s.st_size, s.st_mtime_ns) for name, s in facts))
+        facts = []
+        # Whatever is unreadable, or vanishes meanwhile, shows as an error when it is loaded.
+        with suppress(OSError):
+            for file in [path] if path.is_file() else sorted(path.rglob("[!.]*")):
+                if file.is_file():
+                    facts.append((str(file), file.stat()))
+        stamp = tuple((name, s.st_ino, s.st_mode, s.st_size, s.st_mtime_ns) for name, s in facts)
+        return cls(path, stamp)
 
     def content(self) -> Path:
         """The bundle's folder, the pipeline's file or the trainer's file."""
@@ -53,6 +60,7 @@ class Listing:
 
     versions: Mapping[str, Path]
     routing: Path | None = None
+    """Where a routing file would be."""
 
 
 def scan(path: Path) -> dict[str, Listing]:
@@ -64,19 +72,21 @@ def scan(path: Path) -> dict[str, Listing]:
         if folder.name.isdigit():
             return {folder.parent.name: Listing({folder.name: path})}
         return {folder.name: Listing({"1": path})}
+    if (path / PIPELINE_FILE).exists():
+        raise ModelError(f"{path} is a pipeline; serve the repository that holds it and its models")
     folders = {name: f for name, f in _folders(path).items() if os.access(f, os.R_OK | os.X_OK)}
-    return {name: _model(folder) for name, folder in folders.items()}
+    return {
+        name: Listing(_folders(folder), folder / ROUTING_FILE)
+        for name, folder in folders.items()
+        if not (folder / MANIFEST).exists()
+    }
 
 
-def loose_files(path: Path) -> list[Path]:
-    """Files above the level of versions, which suggest that the path is not a repository."""
+def loose_models(path: Path) -> list[Path]:
+    """Bundles and trainers' files above the level of versions, where a repository has none."""
     entries = [entry for folder in (path, *_folders(path).values()) for entry in _visible(folder)]
-    return [e for e in entries if e.is_file() and e.suffix in _TRAINERS_FILES]
-
-
-def _model(folder: Path) -> Listing:
-    routing = folder / ROUTING_FILE
-    return Listing(_folders(folder), routing if routing.exists() else None)
+    files = [entry for entry in entries if entry.is_file() and entry.suffix in _TRAINERS_FILES]
+    return [file.parent if file.name == MANIFEST else file for file in files]
 
 
 def _folders(parent: Path) -> dict[str, Path]:

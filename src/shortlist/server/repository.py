@@ -1,5 +1,6 @@
 """Watches the served path from a thread of its own, and publishes a catalog of what is good."""
 
+import os
 import threading
 from collections import defaultdict
 
@@ -7,13 +8,13 @@ from shortlist.errors import ModelError
 from shortlist.pipeline import PIPELINE_FILE
 from shortlist.server import logs, tuning
 from shortlist.server.catalog import Catalog, VersionStatus
-from shortlist.server.layout import Listing, loose_files, scan
+from shortlist.server.layout import Listing, loose_models, scan
 from shortlist.server.loader import Loader
 from shortlist.server.settings import Settings
+from shortlist.server.settling import Settler
 from shortlist.server.shelf import Shelf
 
 _SETTLE_SECONDS = 0.2
-"""How long files must have stayed the same before they are read."""
 
 
 class Repository:
@@ -22,6 +23,7 @@ class Repository:
         self._settings, self._loader = settings, loader
         self._shelves: dict[str, Shelf] = {}
         self._missing: set[str] = set()
+        self._settler = Settler()
         self._stopped = threading.Event()
 
     def open(self) -> None:
@@ -33,10 +35,10 @@ class Repository:
                 return
             if reasons := [status.reason for status in self.status() if status.reason]:
                 raise ModelError(reasons[-1])
-            if stray := loose_files(path):
+            if stray := loose_models(path):
                 raise ModelError(
                     f"expected a bundle, or a repository laid out as NAME/VERSION/, but found "
-                    f"{stray[0]}; serve that file itself, or move it into such a folder"
+                    f"{stray[0]}; serve that itself, or move it into such a folder"
                 )
         except OSError as error:
             raise ModelError(f"cannot read {error.filename}: {error.strerror}") from None
@@ -63,10 +65,11 @@ class Repository:
                     logs.warning("repository_unreadable", reason=str(error))
 
     def _unsettled(self) -> bool:
-        return bool(self._missing) or any(shelf.unsettled for shelf in self._shelves.values())
+        return bool(self._missing) or self._settler.waiting
 
     def _refresh(self, *, first: bool) -> None:
         listings, before = scan(self._settings.path), self.catalog
+        self._settler.look_again(trusting=first)
         missing = self._shelves.keys() - listings.keys()
         for name in missing & self._missing:
             self._shelves.pop(name).close()
@@ -86,11 +89,9 @@ class Repository:
 
     def _update(self, name: str, listing: Listing, needed: set[str], first: bool) -> None:
         if name not in self._shelves:
-            self._shelves[name] = Shelf(name, self._loader, self._settings.keep_versions)
-        try:
-            self._shelves[name].update(listing, needed, self.catalog, first=first)
-        except FileNotFoundError:
-            self._shelves[name].unsettled = True
+            keep = self._settings.keep_versions
+            self._shelves[name] = Shelf(name, self._loader, self._settler, keep)
+        self._shelves[name].update(listing, needed, self.catalog, first=first)
         self._publish()
 
     def _needed(self) -> dict[str, set[str]]:
@@ -109,4 +110,4 @@ class Repository:
 
 
 def _has_pipeline(listing: Listing) -> bool:
-    return any((folder / PIPELINE_FILE).exists() for folder in listing.versions.values())
+    return any(os.access(folder / PIPELINE_FILE, os.F_OK) for folder in listing.versions.values())

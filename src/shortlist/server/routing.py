@@ -6,9 +6,9 @@ import re
 import tomllib
 from collections.abc import Collection, Iterable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from shortlist.errors import ModelError
 from shortlist.schema import Id
@@ -17,11 +17,18 @@ ROUTING_FILE = "routing.toml"
 NAME = r"\w[\w.+-]{0,127}"
 """Of a model, version or label in a repository."""
 
-Name = Annotated[str, Field(pattern=f"^{NAME}$")]
+
+def _as_text(value: object) -> object:
+    if isinstance(value, float):
+        raise ValueError("write a version with a dot in quotes, since 1.10 would be read as 1.1")
+    return str(value) if type(value) is int else value
+
+
+Name = Annotated[str, Field(pattern=f"^{NAME}$"), BeforeValidator(_as_text)]
 
 
 class _Table(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
+    model_config = ConfigDict(frozen=True, extra="forbid")
 
 
 class Split(_Table):
@@ -37,6 +44,7 @@ class Split(_Table):
 
 
 class Routing(_Table):
+    format: Literal[1] = 1
     default: Name | None = None
     """Pins the version for calls that name none. Otherwise the highest that loads serves them."""
     labels: dict[Name, Name] = Field(default_factory=dict)

@@ -105,14 +105,12 @@ class Scheduler:
         self._short, self._long, self._spare = _Lane(gauges), _Lane(gauges), _Lane(gauges)
         self._loop_rested_at = 0.0
 
-    def run_now(
-        self, scorer: Scorer, request: Request, costs: Costs, deadline: float | None
-    ) -> Outcome | None:
+    def run_now(self, scorer: Scorer, request: Request, costs: Costs) -> Outcome | None:
         """Score on the loop, unless the work is long, the loop is busy or the deadline is near."""
-        start, rows = monotonic(), request.rows
+        start, rows, deadline = monotonic(), request.rows, request.deadline
         if (
             costs.expect(rows) > _SHORT_SECONDS
-            or self._short.length
+            or self._short.seconds > _SHORT_SECONDS
             or self._loop_rested_at > start + _LOOP_BURST_SECONDS
             or (deadline is not None and deadline < start + _SHORT_SECONDS)
         ):
@@ -124,12 +122,12 @@ class Scheduler:
         return scores, start, end
 
     def queue(
-        self, scorer: Scorer, request: Request, costs: Costs, deadline: float | None
+        self, scorer: Scorer, request: Request, costs: Costs, degrades: bool
     ) -> asyncio.Future[Outcome]:
-        """A request that carries its own deadline can be cut short, so its cost never refuses it."""
+        """Work that `degrades` gives a lesser answer when time is short, so it is always tried."""
         cost, size = costs.expect(request.rows), _size(request)
         lane = self._long if cost > _SHORT_SECONDS else self._short
-        start_by = (deadline or np.inf) - (cost if request.deadline is None else 0)
+        start_by = (request.deadline or np.inf) - (0 if degrades else cost)
         spare = start_by - monotonic()
         if spare <= 0 and not lane.length:
             costs.doubt(request.rows)

@@ -12,6 +12,7 @@ from shortlist.server.catalog import Catalog, Route, State, Version, VersionStat
 from shortlist.server.layout import Listing, Source
 from shortlist.server.loader import Loader
 from shortlist.server.routing import ROUTING_FILE, Routing, in_order, read_routing
+from shortlist.server.settling import Settler
 
 Members = tuple[tuple[str, str], ...]
 
@@ -21,36 +22,31 @@ class _Failure:
     source: Source
     reason: str
     members: Members = ()
-    """If it is a pipeline, the models that it names. It is tried again when they change."""
+    """If it is a pipeline, the models that it names."""
     stale: bool = False
+    """Whether to try again, although the source is the same."""
 
 
 class Shelf:
     """Only the repository's thread updates it. Any thread may read `route` and `status`."""
 
-    def __init__(self, model: str, loader: Loader, keep: int) -> None:
+    def __init__(self, model: str, loader: Loader, settler: Settler, keep: int) -> None:
         self.route: Route | None = None
-        self.unsettled = False
-        """Whether something was still changing at the last look."""
-        self._model, self._loader, self._keep = model, loader, keep
+        self._model, self._loader, self._settler, self._keep = model, loader, settler, keep
         self._routing: Routing | None = None
         self._routing_source: Source | None = None
         self._loaded: dict[str, Version] = {}
         self._failures: dict[str, _Failure] = {}
         self._problems: dict[str, str] = {}
         self._loading: str | None = None
-        self._seen: dict[Path, Source] = {}
 
     def update(
         self, listing: Listing, needed: Collection[str], catalog: Catalog, *, first: bool
     ) -> None:
         """Follow the folder. `needed` holds the versions that pipelines name."""
-        self.unsettled = False
-        paths = {listing.routing, *listing.versions.values()}
-        self._seen = {path: source for path, source in self._seen.items() if path in paths}
         for name in self._failures.keys() - {ROUTING_FILE, *listing.versions}:
             self._loader.discard(self._failures.pop(name).source)
-        self._read_routing(listing.routing, first)
+        self._read_routing(listing.routing)
         routing, problems = self._routing, {}
         if routing is None:
             return
@@ -75,35 +71,26 @@ class Shelf:
         self._note(problems)
         self._install(routing, default, kept)
 
-    def _settled(self, path: Path, first: bool) -> Source | None:
-        """What is there, if it was the same at the last look. A copy may be under way otherwise."""
-        before = self._seen.get(path)
-        self._seen[path] = source = Source.of(path)
-        if first or source == before:
-            return source
-        self.unsettled = True
-        return None
-
-    def _read_routing(self, path: Path | None, first: bool) -> None:
+    def _read_routing(self, path: Path | None) -> None:
         """A file that cannot be read leaves the last good one in force."""
         if path is None:
-            # An editor may remove the file just before it writes the new one: look twice.
-            if self._routing_source is None:
-                self._routing = Routing()
-                self._failures.pop(ROUTING_FILE, None)
-            else:
-                self._routing_source, self.unsettled = None, True
-        elif (source := self._settled(path, first)) and source != self._routing_source:
-            self._routing_source = source
-            try:
-                self._routing = read_routing(path)
-                self._failures.pop(ROUTING_FILE, None)
-            except ShortlistError as error:
-                self._fail(ROUTING_FILE, _Failure(source, str(error)))
+            self._routing = Routing()
+            return
+        source = self._settler.settled(path)
+        if source is None or source == self._routing_source:
+            return
+        self._routing_source = source
+        # The cause of a failure may have passed, and the new routing may call for that version.
+        self._failures = {name: replace(f, stale=True) for name, f in self._failures.items()}
+        self._failures.pop(ROUTING_FILE, None)
+        try:
+            self._routing = read_routing(path) if source.stamp else Routing()
+        except ShortlistError as error:
+            self._fail(ROUTING_FILE, _Failure(source, str(error)))
 
     def _get(self, name: str, path: Path, catalog: Catalog, first: bool) -> Version | None:
         """The folder's content if that is good, or else what was loaded from it before."""
-        source, loaded = self._settled(path, first), self._loaded.get(name)
+        source, loaded = self._settler.settled(path), self._loaded.get(name)
         failure = self._failures.get(name)
         if source is None or (loaded and loaded.source == source):
             return loaded
@@ -161,7 +148,7 @@ class Shelf:
 
     def retry_pipelines(self) -> None:
         self._failures = {
-            name: replace(f, stale=bool(f.members)) for name, f in self._failures.items()
+            name: replace(f, stale=True) if f.members else f for name, f in self._failures.items()
         }
 
     def status(self) -> Iterator[VersionStatus]:

@@ -22,7 +22,7 @@ _EXIT_SECONDS = 10.0
 
 class Supervisor:
     def __init__(self, settings: Settings, ports: Ports, work: Path) -> None:
-        self._settings, self._work = settings, work
+        self._settings, self._ports, self._work = settings, ports, work
         self._sockets = ports.grpc.fileno(), ports.http.fileno()
         self._counts = Counters(work)
         self._slots = self._counts.open_process("supervisor")
@@ -37,6 +37,8 @@ class Supervisor:
             with suppress(asyncio.CancelledError):
                 await tending
         finally:
+            # Connections would pile up on a listening socket that only we still hold.
+            self._ports.http.close()
             await asyncio.gather(*map(self._stop, self._children))
 
     async def _tend(self, ready: Callable[[], None]) -> None:

@@ -14,7 +14,7 @@ from shortlist.errors import InputError
 from shortlist.server import logs, tuning
 from shortlist.server.core import Core, Extras
 from shortlist.server.counters import Counters
-from shortlist.server.health import HEALTH, health_handler
+from shortlist.server.health import HEALTH, health_methods
 from shortlist.server.http.app import start_http
 from shortlist.server.inference import messages
 from shortlist.server.inference.grpc_face import inference_handler
@@ -110,14 +110,17 @@ def _grpc_server(
         messages.SERVICE: inference_handler(core),
     }
     if extras.live is not None:
-        handlers[extras.live.service] = extras.live.grpc_handler()
+        handlers[extras.live.service] = extras.live.grpc_handler(core)
     services = [*handlers, HEALTH]
     reflection = reflection_handlers(services, [descriptor_pool.Default(), messages.POOL])
-    return grpc.aio.server(
-        handlers=[*handlers.values(), health_handler(core, services), *reflection],
+    server = grpc.aio.server(
+        handlers=[*handlers.values(), *reflection],
         interceptors=security.grpc_interceptors(),
         options=list(_grpc_options(core.settings).items()),
     )
+    # A registered method has its own line inside gRPC, so a probe does not wait behind the calls.
+    server.add_registered_method_handlers(HEALTH, health_methods(core, services))
+    return server
 
 
 def _grpc_options(settings: Settings) -> dict[str, int]:

@@ -12,6 +12,7 @@ from shortlist.errors import InputError, TooLargeError
 from shortlist.inputs.frame import EMPTY, Frame
 from shortlist.inputs.request import Call, Request, as_id, as_ids
 from shortlist.inputs.tables import as_context, as_frame
+from shortlist.schema import Id
 from shortlist.v1 import ranking_pb2 as pb
 from shortlist.wire.fields import field_at, field_header
 from shortlist.wire.plain import from_value
@@ -19,6 +20,8 @@ from shortlist.wire.tensors import read_column, read_table, write_column, write_
 
 _IN_PLACE_BYTES = 16 << 10
 MAX_COLUMNS = 100_000
+MAX_PLAIN_BYTES = 8 << 20
+"""Plain values are read one by one in Python, while other calls wait."""
 
 
 def write_call(call: Call) -> bytes:
@@ -72,13 +75,15 @@ def read_call(data: bytes, max_candidates: int) -> Call:
         _frame(message.rows, table, matrix),
         _context(message, has),
         _ids(message, has),
-        as_id(from_value(message.user)) if "user" in has else None,
+        _user(message) if "user" in has else None,
         _frame(message.items, message.packed_items if "packed_items" in has else None)
         if "items" in has or "packed_items" in has
         else None,
         message.raw,
         message.stages,
     )
+    check_candidates(request.rows, max_candidates)
+    _check_columns(request.candidates.width)
     top_k = message.top_k if "top_k" in has else None
     packed = "packed_rows" in has or "packed_ids" in has
     return Call(message.model, request, message.version, top_k, message.output or None, packed)
@@ -94,10 +99,23 @@ def _check_size(message: pb.Request, table: pb.Table | None, has: set[str], most
     tables = [getattr(message, name) for name in ("packed_context", "packed_items") if name in has]
     for part in tables if table is None else [table, *tables]:
         check_candidates(part.rows, most)
-        if len(part.names) + len(part.columns) > MAX_COLUMNS:
-            raise TooLargeError(f"expected at most {MAX_COLUMNS} columns")
+        _check_columns(len(part.names) + len(part.columns))
+    size = message.context.ByteSize() if "context" in has else 0
     for name in has.intersection(("rows", "ids", "items")):
-        check_candidates(len(getattr(message, name)), most)
+        values = getattr(message, name)
+        check_candidates(len(values), most)
+        _check_columns(len(values[0].list_value.values) + len(values[0].struct_value.fields))
+        size += sum(value.ByteSize() for value in values)
+    if size > MAX_PLAIN_BYTES:
+        raise TooLargeError(
+            f"expected at most {MAX_PLAIN_BYTES} bytes in the plain form, found {size}; "
+            "use the packed form"
+        )
+
+
+def _check_columns(count: int) -> None:
+    if count > MAX_COLUMNS:
+        raise TooLargeError(f"expected at most {MAX_COLUMNS} columns, found {count}")
 
 
 def _frame(rows: Any, table: pb.Table | None, matrix: memoryview | None = None) -> Frame:
@@ -113,6 +131,13 @@ def _context(message: pb.Request, has: set[str]) -> Frame:
     if context.names is None or (context.width and context.rows != 1):
         raise InputError("expected packed_context as one row of named columns")
     return context
+
+
+def _user(message: pb.Request) -> Id | None:
+    kind = message.user.WhichOneof("kind")
+    if kind in ("list_value", "struct_value"):
+        raise InputError("expected an integer or a string, found several values", column="user")
+    return None if kind == "null_value" else as_id(from_value(message.user))
 
 
 def _ids(message: pb.Request, has: set[str]) -> Any:

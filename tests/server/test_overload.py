@@ -1,0 +1,126 @@
+"""Admission control: first with work that ends when the test says, then on a real server."""
+
+import asyncio
+import threading
+import time
+from pathlib import Path
+
+import grpc
+import numpy as np
+import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+from numpy.testing import assert_allclose
+
+import shortlist
+from shortlist.errors import ExpiredError, OverloadedError
+from shortlist.inputs.request import as_request
+from shortlist.results import Scores
+from shortlist.server.costs import Costs
+from shortlist.server.scheduler import Scheduler
+from shortlist.server.settings import Settings
+from tests.support.servers import serve
+
+
+class Held:
+    """A scheduler whose work waits for `release`, and is expected to take `cost` seconds."""
+
+    def __init__(self, cost=0.01, **limits):
+        self.scheduler = Scheduler(Settings(Path(), **limits), memoryview(np.zeros(8)))
+        self.costs = Costs({100: cost})
+        self.started, self.release, self.scored = threading.Event(), threading.Event(), 0
+
+    def evaluate(self, request):
+        self.started.set()
+        self.release.wait()
+        self.scored += 1
+        return Scores(np.zeros(request.rows))
+
+    def queue(self, seconds=None):
+        request = as_request(np.zeros((100, 10), "f"))
+        request.deadline = seconds and time.monotonic() + seconds
+        return self.scheduler.queue(self, request, self.costs, False)
+
+
+@pytest.mark.parametrize(
+    "limits", [{"max_queue": 3}, {"max_queue_bytes": 12_000}, {"max_queue_seconds": 0.025}]
+)
+def test_each_limit_bounds_the_queue(limits):
+    async def fill():
+        held = Held(**limits)
+        accepted = [held.queue() for _ in range(3)]
+        with pytest.raises(OverloadedError, match="3 requests"):
+            held.queue()
+        held.release.set()
+        await asyncio.gather(*accepted)
+        await held.queue()
+        return held.scored
+
+    assert asyncio.run(fill()) == 4
+
+
+def test_work_that_cannot_meet_its_deadline_is_refused_at_once():
+    async def ask():
+        held = Held(cost=100, max_queue_seconds=1e6)
+        with pytest.raises(ExpiredError, match="allow more time"):
+            held.queue(seconds=50)
+        first = held.queue(seconds=150)
+        with pytest.raises(OverloadedError):
+            held.queue(seconds=150)
+        held.release.set()
+        await first
+
+    asyncio.run(ask())
+
+
+def test_expired_and_abandoned_work_is_not_scored_and_holds_its_place_until_then():
+    async def ask():
+        held = Held(max_queue=3)
+        running = held.queue()
+        held.started.wait()
+        abandoned, expiring = held.queue(), held.queue(seconds=0.5)
+        running.cancel()
+        abandoned.cancel()
+        await asyncio.sleep(0.5)
+        with pytest.raises(OverloadedError):
+            held.queue()
+        held.release.set()
+        with pytest.raises(ExpiredError, match="queued"):
+            await expiring
+        return held.scored
+
+    assert asyncio.run(ask()) == 1
+
+
+def test_one_stall_barely_moves_an_estimate_and_refusals_wear_it_down():
+    costs = Costs({100: 0.001})
+    costs.learn(100, 60)
+    assert costs.expect(100) < 0.002
+    for _ in range(50):
+        costs.doubt(100)
+    assert costs.expect(100) < 0.001
+
+
+def test_a_flooded_server_refuses_the_excess_answers_health_and_recovers(slow, ranker):
+    x, scores = np.tile(ranker.x, (100, 1)), np.tile(ranker.scores, 100)
+
+    async def flood(address):
+        async with (
+            shortlist.AsyncClient(address, timeout=120) as client,
+            grpc.aio.insecure_channel(address) as channel,
+        ):
+            calls = [client.score("slow", x) for _ in range(40)]
+            check = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest())
+            *results, health = await asyncio.gather(*calls, check, return_exceptions=True)
+            assert health.status == health.SERVING
+            return [*results, await client.score("slow", x)]
+
+    with serve(slow, "--max-queue", 2) as server:
+        results = asyncio.run(flood(server.address))
+        answers = [result for result in results if not isinstance(result, OverloadedError)]
+        assert 2 <= len(answers) < len(results)
+        for answer in answers:
+            assert_allclose(answer, scores, atol=1e-5)
+        refused = server.metric("shortlist_requests_total", status="overloaded")
+        assert refused == len(results) - len(answers)
+        assert server.metric("shortlist_documents_total") == len(x) * len(answers)
+        assert server.metric("shortlist_queued_requests") == 0

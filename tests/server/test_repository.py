@@ -1,0 +1,234 @@
+"""One server follows a repository. Each test works on a model folder of its own."""
+
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from threading import Event
+
+import psutil
+import pytest
+from numpy.testing import assert_allclose
+
+import shortlist
+from shortlist.errors import NotFoundError
+from tests.support.servers import Server, serve, wait_for
+
+
+@dataclass
+class Model:
+    folder: Path
+    server: Server
+    client: shortlist.Client
+    ranker: object
+
+    def answers(self, **options):
+        """The version that answers, and the number of the bundle that its scores are from."""
+        ranking = self.client.rank(self.folder.name, self.ranker.x[:20], **options)
+        shifts = ranking.scores - self.ranker.scores[ranking.indices]
+        assert_allclose(shifts, round(shifts[0]), atol=1e-5)
+        return ranking.versions[self.folder.name], round(shifts[0])
+
+    def status(self):
+        return {v.version: v for v in self.client.status().versions if v.model == self.folder.name}
+
+    def reaches(self, version, state):
+        return wait_for(lambda: (v := self.status().get(version)) and v.state == state and v)
+
+    def route(self, text):
+        (self.folder / "routing.toml").write_text(text)
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    root = tmp_path_factory.mktemp("repository")
+    with serve(root, "--poll-seconds", 0.05) as server, shortlist.Client(server.address) as client:
+        yield root, server, client
+
+
+@pytest.fixture
+def model(repository, ranker, publish, tmp_path):
+    root, server, client = repository
+    model = Model(root / tmp_path.name, server, client, ranker)
+    publish(model.folder / "1", 1)
+    model.reaches("1", "serving")
+    yield model
+    shutil.rmtree(model.folder, ignore_errors=True)
+
+
+def test_the_highest_number_serves_and_old_versions_are_retired(model, publish):
+    for name, number in ("2", 2), ("10", 10), ("old", 3):
+        publish(model.folder / name, number)
+    model.reaches("10", "serving")
+    wait_for(lambda: set(model.status()) == {"2", "10"})
+    assert (model.answers(), model.answers(version=2)) == (("10", 10), ("2", 2))
+
+    shutil.rmtree(model.folder / "10")
+    model.reaches("2", "serving")
+    assert model.answers() == ("2", 2)
+
+
+def test_no_request_fails_or_mixes_versions_during_swaps(model, publish):
+    stop, numbers = Event(), {str(version): 1 + (version - 1) % 3 for version in range(1, 9)}
+
+    def ask():
+        answers = set()
+        while not stop.wait(0.002):
+            answers.add(model.answers())
+        return answers
+
+    with ThreadPoolExecutor(1) as pool:
+        asking = pool.submit(ask)
+        try:
+            for version in list(numbers)[1:]:
+                publish(model.folder / version, numbers[version])
+                model.reaches(version, "serving")
+        finally:
+            stop.set()
+    assert set() < asking.result() <= set(numbers.items())
+
+
+def test_a_half_copied_bundle_waits_until_it_is_whole(model, bundles):
+    target = model.folder / "2"
+    shutil.copytree(bundles[2], hidden := model.folder / ".2")
+    largest = max(hidden.iterdir(), key=lambda file: file.stat().st_size)
+    largest.write_bytes(largest.read_bytes()[:100])
+    hidden.rename(target)
+    reason = model.reaches("2", "failed").reason
+    assert "truncated or corrupt" in reason
+    assert reason in [event["reason"] for event in model.server.events("version_failed")]
+    assert model.answers() == ("1", 1)
+
+    shutil.copy(bundles[2] / largest.name, target)
+    assert not model.reaches("2", "serving").reason
+    assert model.answers() == ("2", 2)
+
+
+def test_a_trainers_file_is_compiled_once_it_is_whole(model, ranker):
+    (model.folder / "2").mkdir()
+    file = model.folder / "2" / "any name.cbm"
+    file.write_bytes(ranker.path.read_bytes()[:500])
+    wait_for(lambda: "any name.cbm" in model.reaches("2", "failed").reason)
+    assert model.answers() == ("1", 1)
+    shutil.copy(ranker.path, file)
+    model.reaches("2", "serving")
+    assert model.answers() == ("2", 0)
+
+
+def test_a_version_rewritten_in_place_is_replaced_only_by_a_good_one(model, bundles):
+    (model.folder / "1" / "manifest.json").write_text("{")
+    wait_for(lambda: model.status()["1"].reason)
+    assert model.answers() == ("1", 1)
+    shutil.copytree(bundles[3], model.folder / "1", dirs_exist_ok=True)
+    wait_for(lambda: model.answers() == ("1", 3))
+
+
+def test_the_last_version_outlives_its_folder_but_not_the_models(model, publish):
+    shutil.rmtree(model.folder / "1")
+    (model.folder / "2").mkdir()
+    model.reaches("2", "failed")
+    assert model.answers() == ("1", 1)
+    shutil.rmtree(model.folder)
+    wait_for(lambda: not model.status())
+    with pytest.raises(NotFoundError):
+        model.answers()
+
+
+def test_pinning_labels_and_rollback(model, publish):
+    for number in 2, 3:
+        publish(model.folder / str(number), number)
+    model.reaches("3", "serving")
+    model.route('default = "stable"\n[labels]\nstable = 1\nnext = "3"\n')
+    assert model.reaches("1", "serving").labels == ["stable"]
+    assert (model.answers(), model.answers(version="next")) == (("1", 1), ("3", 3))
+
+    for text, entry, words in [
+        ("default = ", "routing.toml", "expected TOML"),
+        ("pinned = 2", "routing.toml", "pinned"),
+        ("default = 7", "7", "not there"),
+    ]:
+        model.route(text)
+        wait_for(lambda: words in model.reaches(entry, "failed").reason)  # noqa: B023
+        assert model.answers() == ("1", 1)
+
+    (model.folder / "routing.toml").unlink()
+    model.reaches("3", "serving")
+
+
+def test_a_canary_is_sticky_for_each_user(model, publish):
+    model.route("[canary]\nversion = 2\nshare = 0.25\n")
+    model.reaches("2", "failed")
+    assert model.answers(user=1) == ("1", 1)
+    publish(model.folder / "2", 2)
+    model.reaches("2", "serving")
+    chosen = [model.answers(user=user) for user in range(200)]
+    assert 30 < chosen.count(("2", 2)) == 200 - chosen.count(("1", 1)) < 70
+    assert chosen == [model.answers(user=str(user)) for user in range(200)]
+    assert {model.answers(user=user, version=1) for user in range(20)} == {("1", 1)}
+
+
+def test_a_shadow_is_scored_and_never_answers(model, publish):
+    model.route("[shadow]\nversion = 3\nshare = 1\n")
+    model.reaches("3", "failed")
+    publish(model.folder / "3", 3)
+    model.reaches("3", "ready")
+    assert [model.answers() for _ in range(5)] == [("1", 1)] * 5
+    labels = {"model": model.folder.name, "version": "3"}
+    wait_for(lambda: model.server.metric("shortlist_shadow_requests_total", **labels) == 5)
+    assert model.server.metric("shortlist_shadow_gap_total", **labels) == pytest.approx(10)
+    assert model.server.metric("shortlist_version_requests_total", **labels) == 0
+
+
+def test_a_pipeline_follows_its_models_and_keeps_the_versions_it_names(model, publish, ranker):
+    for number in 2, 3:
+        publish(model.folder / str(number), number)
+    wait_for(lambda: set(model.status()) == {"2", "3"})
+    name = model.folder.name
+    pipeline = Model(model.folder.with_name("cascade"), model.server, model.client, ranker)
+    (pipeline.folder / "1").mkdir(parents=True)
+    (pipeline.folder / "1" / "pipeline.toml").write_text(
+        f'[[stage]]\nname = "a"\nmodel = "{name}"\nversion = 1\n'
+        f'[[stage]]\nname = "b"\nmodel = "{name}"\n'
+    )
+    pipeline.reaches("1", "serving")
+    assert pipeline.answers() == ("1", 3)
+    publish(model.folder / "10", 10)
+    model.reaches("10", "serving")
+    assert model.client.rank("cascade", ranker.x).versions == {"cascade": "1", name: "1,10"}
+    shutil.rmtree(pipeline.folder)
+    wait_for(lambda: set(model.status()) == {"3", "10"})
+
+
+def test_a_version_that_would_break_a_pipeline_is_not_promoted(model, ranker):
+    import catboost
+
+    pipeline = Model(model.folder.with_name("fragile"), model.server, model.client, ranker)
+    (pipeline.folder / "1").mkdir(parents=True)
+    stage = f'[[stage]]\nmodel = "{model.folder.name}"\n'
+    (pipeline.folder / "1" / "pipeline.toml").write_text(stage)
+    pipeline.reaches("1", "serving")
+    quick = {"iterations": 2, "verbose": False, "thread_count": 1, "allow_writing_files": False}
+    three_outputs = catboost.CatBoostClassifier(**quick).fit(ranker.x, ranker.x[:, :3].argmax(1))
+    shortlist.compile(three_outputs, model.folder / "2")
+    assert "would break the pipeline 'fragile'" in model.reaches("2", "ready").reason
+    assert pipeline.answers() == ("1", 1)
+    shutil.rmtree(pipeline.folder)
+    model.reaches("2", "serving")
+
+
+def test_a_retired_version_lets_go_of_its_tables(model, ranker):
+    def mapped():
+        paths = [Path(entry.path) for entry in psutil.Process(model.server.pid).memory_maps()]
+        inside = [path for path in paths if path.is_relative_to(model.folder.resolve())]
+        return {path.relative_to(model.folder.resolve()).parts[0] for path in inside}
+
+    if not hasattr(psutil.Process, "memory_maps"):
+        pytest.skip("this system does not list a process's mappings")
+    others = dict(zip(ranker.names[1:], ranker.x[:2, 1:].T, strict=True))
+    for version in "2345":
+        items = {"item_id": [7, 9], "bm25": ranker.x[:2, 0]}
+        shortlist.compile(ranker.path, model.folder / version, items=items)
+        model.reaches(version, "serving")
+        found = model.client.score(model.folder.name, others, ids=[7, 9])
+        assert_allclose(found, ranker.scores[:2], atol=1e-6)
+    wait_for(lambda: mapped() == {"4", "5"}, seconds=30)
