@@ -120,3 +120,14 @@ def test_unknown_items_do_not_move_the_others(model, trained):
     assert ranking.scored.tolist() == known[ranking.indices].tolist() == sorted(known, reverse=True)
     expected = trained[1](rows)[ranking.indices[ranking.scored]]
     np.testing.assert_allclose(ranking.scores[ranking.scored], expected, atol=1e-5)
+
+
+def test_a_profile_that_no_tree_uses(tmp_path):
+    import lightgbm
+
+    rows = ROWS[["match"]].assign(age=30.0)
+    booster = lightgbm.train({"verbose": -1, "num_threads": 1}, lightgbm.Dataset(rows, LABELS), 2)
+    model = shortlist.load(shortlist.compile(booster, tmp_path, users=USERS))
+    for arguments in ({"user": "003"}, {"user": "new", "context": {"age": 30}}):
+        scores = model.score(rows[["match"]], **arguments)
+        np.testing.assert_allclose(scores, booster.predict(rows), atol=1e-6)

@@ -36,7 +36,7 @@ class Model:
         items = self.tables.get("item")
         self.attribute_names = () if items is None else tuple(items.attributes.arrays)
         key = self.schema.item_key
-        self._encode_items = key and Encoder(self.engine, self.schema, "item", key.column)
+        self._encode_items = Encoder(self.engine, self.schema, "item", key.column) if key else None
         # Not a cached method: a cycle through self would keep a retired model in memory.
         self._plan = lru_cache(LAYOUTS)(partial(make_plan, self.schema))
 

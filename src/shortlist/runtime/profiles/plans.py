@@ -45,13 +45,16 @@ def make_plan(
         by_id |= {"user": schema.user_key} if has_user and schema.user_key else {}
 
     fill: dict[StoredScope, Input] = {}
-    for scope in by_id:
-        key = key_input(schema, scope, by_id[scope].column)
-        if key is None or (scope == "item" and names is None):
+    for scope, table_key in list(by_id.items()):
+        key, inputs = key_input(schema, scope, table_key.column), schema.scoped(scope)
+        given = Names((*(names or ()), *shared)).positions(inputs)
+        rest = {spec.name for spec in inputs if spec.used and spec != key}
+        if given and not rest and key is None:
+            # The model uses nothing of this profile, so whatever came of it is all of it.
+            del by_id[scope]
+        elif key is None or (scope == "item" and names is None):
             continue
-        given = Names((*(names or ()), *shared)).positions(schema.scoped(scope))
-        rest = {spec.name for spec in schema.scoped(scope) if spec.used and spec != key}
-        if rest & given.keys() and key.name not in given:
+        elif rest & given.keys() and key.name not in given:
             fill[scope] = key
         elif names and rest and not rest & given.keys():
             # A column of ids beside the candidates is not the start of a profile.
