@@ -4,13 +4,15 @@ BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
 PROTOC := $(BIN)/python -m grpc_tools.protoc -Iprotos
 
-.PHONY: demo test lint protos pins
+.PHONY: demo test recipes lint protos pins
 
 demo: .venv/.product
 	$(BIN)/shortlist demo
 
 test: .venv/.test
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+recipes: .venv/.recipes
 
 lint: .venv/.lint .venv/.extras
 	$(BIN)/ruff check
@@ -25,7 +27,7 @@ protos: .venv/.lint
 
 pins: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
-		--all-extras --group test --group lint --group clients --no-emit-package torch \
+		--extra otel --extra ray --extra valkey --group test --group lint --group integration \
 		--output-file constraints.txt pyproject.toml
 
 # Debian's python3 comes without pip for virtual environments, so say which package has it.
@@ -38,7 +40,13 @@ $(BIN)/uv:
 	touch $@
 
 .venv/.extras: .venv/.product
-	$(INSTALL) --editable ".[ray,tracing,valkey]"
+	$(INSTALL) --editable ".[ray,otel,valkey]"
+	touch $@
+
+# pip, unlike uv, follows the system's settings for where to get PyTorch, such as a CPU-only build.
+.venv/.recipes: .venv/.product
+	$(BIN)/pip install --quiet --constraint constraints.txt torch==2.13.0
+	$(INSTALL) --group recipes
 	touch $@
 
 # One of the dependency groups in pyproject.toml.

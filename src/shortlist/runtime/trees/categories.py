@@ -31,10 +31,16 @@ class Coder:
         """Floats, with NaN for a null or an unknown name."""
         coding = self._coding
         if is_text(column):
-            return self._by_text(column) if coding.names else self._parsed(column)
-        if named and coding.numeric_names:
-            return self._by_number(as_numbers(column, self._name))
-        return as_numbers(column, self._name).astype(np.float64)
+            if coding.names and not coding.numeric_names:
+                return self._by_text(column)
+            try:
+                column, named = self._parsed(column), True
+            except InputError:
+                if not coding.names:
+                    raise
+                return self._by_text(column)
+        numbers = as_numbers(column, self._name)
+        return self._by_number(numbers) if named and coding.numeric_names else numbers.astype(float)
 
     def _text(self, column: Arrow) -> Arrow:
         if isinstance(column, np.ndarray):
@@ -49,20 +55,19 @@ class Coder:
             raise InputError(reason, int(np.argmax(column.is_null())), self._name)
         return column
 
-    def _parsed(self, column: Arrow) -> Array:
-        """Codes that arrive as text, as they do from a CSV file."""
-        try:
-            return as_numbers(column.cast("float64"), self._name)
-        except ValueError as error:
-            reason = f"expected numeric codes, since the model knows no category names ({error})"
-            raise InputError(reason[:300], column=self._name) from None
+    def _parsed(self, column: Arrow) -> Column:
+        """Numbers that arrive as text, as they do from a CSV file."""
+        from shortlist.files import NUMBER, Options
+        from shortlist.files.convert import convert
+
+        return as_column(convert(column, NUMBER, self._name, Options()))
 
     def _by_text(self, column: Arrow) -> Array:
         rows = find_rows(self._slots, hash_text(column))
         known = rows >= 0
         if column.null_count:
             known &= column.is_valid().to_numpy(zero_copy_only=False)
-        return np.where(known, rows % len(self._coding.names), np.nan)
+        return np.where(known, rows, np.nan)
 
     def _by_number(self, numbers: Array) -> Array:
         names, order = self._numeric_names
@@ -71,10 +76,7 @@ class Coder:
 
     @cached_property
     def _slots(self) -> Array:
-        names = self._coding.names
-        if self._coding.numeric_names:  # Text says "3" where the trainer may have said "3.0".
-            names += tuple(name.removesuffix(".0") for name in names)
-        return build_slots(hash_text(as_column(names)))
+        return build_slots(hash_text(as_column(self._coding.names)))
 
     @cached_property
     def _numeric_names(self) -> tuple[Array, Array]:
