@@ -12,7 +12,7 @@ import tempfile
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ import numpy as np
 
 import shortlist
 from benchmarks import serving_calls as calls
+from benchmarks.architectures import SMALL, Size, export
 from benchmarks.harness import check, report
 from benchmarks.serving_processes import cpu_seconds, family, ours, resident_mb, theirs
 from benchmarks.workloads import catboost_model, documents
@@ -41,9 +42,10 @@ class Effort:
     seconds: float = 0.8
     items: int = 1_000_000
     trees: int = 1000
+    network: Size = field(default_factory=Size)
 
 
-QUICK = Effort(1, 0.3, 5000, 20)
+QUICK = Effort(1, 0.3, 5000, 20, SMALL)
 
 
 def race(
@@ -78,8 +80,8 @@ def _row(name: str, runs: list[Summary]) -> Row:
         "generator cores": "generator_cores",
     }
     medians = {
-        title: statistics.median(getattr(run, field) for run in runs)
-        for title, field in figures.items()
+        title: statistics.median(getattr(run, figure) for run in runs)
+        for title, figure in figures.items()
     }
     return {"call": name, **medians}
 
@@ -159,12 +161,41 @@ def faces(effort: Effort) -> list[Row]:
         return compared(race({k: (v, server.pid) for k, v in sent.items()}, expected, effort))
 
 
+def deepfm(effort: Effort) -> list[Row]:
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    size, count, rows = effort.network, effort.items // 10, 500
+    users, items = size.rows("user", MESSAGES), size.rows("item", count)
+    picks = np.random.default_rng(0).integers(count, size=(MESSAGES, rows))
+    with tempfile.TemporaryDirectory() as folder:
+        onnx, bundle = Path(folder, "deepfm.onnx"), Path(folder, "deepfm")
+        export("deepfm", size, onnx)
+        whole = onnxruntime.InferenceSession(onnx)
+        requests, expected = [], []
+        for user, ids in enumerate(picks):
+            live = size.rows("candidate", rows, seed=user)
+            requests.append(as_request(live, ids=ids, user=user))
+            feed = live | {name: values[ids] for name, values in items.items()}
+            feed |= {name: values[[user] * rows] for name, values in users.items()}
+            expected.append(whole.run(None, {i.name: feed[i.name] for i in whole.get_inputs()})[0])
+        tables = {
+            "users": {"user_id": np.arange(MESSAGES), **users},
+            "items": {"item_id": np.arange(count), **items},
+        }
+        with ours(shortlist.compile(onnx, bundle, **tables)) as server:
+            sent = calls.native(server.address, bundle.name, requests)
+            rivals = {f"DeepFM, {rows} of {count:,} items by id": (sent, server.pid)}
+            return race(rivals, np.array(expected), effort, tolerance=1e-5)
+
+
 CASES = {
     "reference": partial(against_catboost, 1000),
     "small": partial(against_catboost, 100),
     "footprint": footprint,
     "ids": by_id,
     "faces": faces,
+    "deepfm": deepfm,
 }
 
 

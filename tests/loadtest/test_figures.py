@@ -85,6 +85,15 @@ def test_a_search_that_nothing_satisfies_fails():
     assert best is None and not replace(report_of(*runs), searched=True).passed
 
 
+def test_slow_refusals_are_in_the_tail_and_quick_ones_are_left_out():
+    log, refusal = Log(), Failure("RESOURCE_EXHAUSTED", "the queue is full")
+    for latency, result, count in (0.001, refusal, 900), (0.01, "m:1", 90), (1, refusal, 10):
+        for _ in range(count):
+            log.add(0, latency, 0, 1, result)
+    latency = summarise(Run(Load(1000, duration=1), merge([log]), 0, 1, (0,), None)).latency_ms
+    assert (latency["p50"], latency["p99"]) == pytest.approx((10, 1000), rel=2e-3)
+
+
 def test_refusing_requests_passes_no_threshold():
     refused = summary_of(Load(10, duration=1), [0.001] * 10, Failure("UNAVAILABLE", "down"))
     checks = Thresholds(max_p99=50).check(refused)

@@ -54,7 +54,7 @@ def test_ids_and_context_are_sent_as_a_caller_would(ranker, tmp_path):
     path = tmp_path / "log.csv"
     path.write_text("user_id,item_id,bm25,title_match\nu1,10,0.5,2\nu2,20,0.1,3\nu1,30,0.2,2\n")
     first, second = requests_of(path, feed)[0]
-    assert (first.user, first.ids.tolist(), second.user) == ("u1", [10, 30], "u2")
+    assert (first.user, list(map(int, first.ids.tolist())), second.user) == ("u1", [10, 30], "u2")
     assert (first.candidates.names, first.context.names) == (("bm25",), ("title_match",))
     assert feed.evaluate(second).values == feed.score(
         {"bm25": [0.1]}, ids=[20], user="u2", context={"title_match": 3}
@@ -66,5 +66,5 @@ def test_ids_and_context_are_sent_as_a_caller_would(ranker, tmp_path):
 
 def test_a_missing_column_is_named(ranker, model, tmp_path):
     pd.DataFrame(ranker.x[:3, 1:], columns=ranker.names[1:]).to_parquet(tmp_path / "log.parquet")
-    with pytest.raises(InputError, match="expected a column 'bm25'"):
+    with pytest.raises(InputError, match="missing 1 of the model's inputs: 'bm25'"):
         requests_of(tmp_path / "log.parquet", model)

@@ -89,7 +89,6 @@ def command(
     from shortlist.loadtest import Load, terminal
     from shortlist.loadtest.page import render
     from shortlist.loadtest.replay import Replay
-    from shortlist.loadtest.report import Report
     from shortlist.loadtest.session import Plan, load_test
     from shortlist.loadtest.thresholds import Thresholds
     from shortlist.loadtest.workload import Workload
@@ -111,15 +110,17 @@ def command(
     connection = Connection(address, token=token, tls=tls, ca=ca, cert=cert, key=key)
     if json and json == html:
         raise InputError(f"--json and --html both name {json}; give each a file of its own")
-    writers = {json: Report.as_json, html: lambda report: render(report, max_p99)}
     with ExitStack() as stack:
         # Opened first, so that a long test is not run for a report that cannot be written.
         inputs = [replay] if replay and replay.exists() else []
-        files = {path: stack.enter_context(replacing(path, inputs)) for path in writers if path}
+        files = {
+            path: stack.enter_context(replacing(path, inputs)) for path in (json, html) if path
+        }
         with terminal.progress() as announce:
             report = load_test(connection, workload, plan, announce)
         terminal.show(report, stderr=Path("-") in files)
         for path, file in files.items():
-            file.write(writers[path](report).encode(errors="backslashreplace"))
+            text = report.as_json() if path == json else render(report, max_p99)
+            file.write(text.encode(errors="backslashreplace"))
     if not report.passed:
         raise Exit(MISSED)

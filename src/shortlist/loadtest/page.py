@@ -47,7 +47,9 @@ def _latency(run: Summary, limit: float | None) -> Chart | None:
         name: [(window.start, window.latency_ms.get(name)) for window in run.timeline]
         for name in ("p50", "p99", "max")
     }
-    return chart(lines, "second when due", "latency in ms", logarithmic=True, limit=limit)
+    return chart(
+        lines, "seconds into the run, when due", "latency in ms", logarithmic=True, limit=limit
+    )
 
 
 def _throughput(run: Summary) -> Chart | None:
@@ -56,4 +58,4 @@ def _throughput(run: Summary) -> Chart | None:
     }
     if run.errors:
         lines["errors"] = [(w.start, w.errors_per_second) for w in run.timeline]
-    return chart(lines, "second when ended", "requests/s")
+    return chart(lines, "seconds into the run, when ended", "requests/s")

@@ -67,7 +67,7 @@ class Samples:
     def having(self, *statuses: str) -> Array:
         """A mask of the requests that ended in one of these statuses."""
         wanted = np.array([outcome.status in statuses for outcome in self.outcomes], bool)
-        return wanted[self.outcome]  # type: ignore[no-any-return]
+        return wanted[self.outcome]
 
     def counts(self) -> dict[Outcome, int]:
         return dict(zip(self.outcomes, np.bincount(self.outcome).tolist(), strict=True))

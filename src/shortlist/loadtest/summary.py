@@ -9,11 +9,9 @@ from hdrh.histogram import HdrHistogram
 from shortlist.inputs.frame import Array
 from shortlist.loadtest.harness import Run
 from shortlist.loadtest.load import Load
-from shortlist.loadtest.samples import EXPIRED, NOT_SENT, OK
+from shortlist.loadtest.samples import EXPIRED, NOT_SENT, OK, Samples
 
 PERCENTILES = {"p50": 50.0, "p90": 90.0, "p95": 95.0, "p99": 99.0, "p99.9": 99.9}
-TIMED = OK, EXPIRED, NOT_SENT
-"""A request that timed out counts with the time it waited. A quick refusal would flatter."""
 
 _BUSY = 0.9
 _LATE_MS = 5.0
@@ -63,7 +61,7 @@ class Summary:
 def summarise(run: Run) -> Summary:
     samples, seconds, cpu = run.samples, run.seconds, run.server_cpu_seconds
     answered, counts = samples.having(OK), samples.counts()
-    waits = samples.latency[samples.having(*TIMED)]
+    waits = samples.latency[_timed(samples)]
     latency, documents = percentiles(waits), int(samples.documents.sum())
     return Summary(
         run.load,
@@ -101,6 +99,14 @@ def percentiles(seconds: Array, corrected: bool = False) -> dict[str, float]:
     return figures | {"max": longest / 1000}
 
 
+def _timed(samples: Samples) -> Array:
+    """Which requests count for latency. Quick refusals would flatter it, and slow ones are tail."""
+    counted = samples.having(OK, EXPIRED, NOT_SENT)
+    if counted.any():
+        counted |= samples.latency > np.percentile(samples.latency[counted], 99)
+    return counted
+
+
 def _generator_limit(run: Run, p99: float) -> str | None:
     lag = percentiles(run.samples.lag).get("p99", 0.0)
     if run.load.rate and lag > max(_LATE_MS, p99 / 2):
@@ -119,7 +125,7 @@ def _timeline(run: Run) -> tuple[Window, ...]:
     edges = np.arange(max(int(span / width + 1e-6), 1) + 1) * width
     ends, answered = samples.due + samples.latency, samples.having(OK)
     good, bad = (np.histogram(ends[mask], edges)[0] / width for mask in (answered, ~answered))
-    timed = np.flatnonzero(samples.having(*TIMED))
+    timed = np.flatnonzero(_timed(samples))
     timed = timed[np.argsort(samples.due[timed])]
     parts = np.split(samples.latency[timed], np.searchsorted(samples.due[timed], edges[1:-1]))
     return tuple(
