@@ -100,7 +100,9 @@ def main() -> None:
         default="parquet:parquet:all,parquet:parquet:id,csv:csv:id,csv:parquet:all",
         help="each as INPUT:OUTPUT:COLUMNS; csv:csv:all is left out because pandas takes minutes",
     )
-    parser.add_argument("--tenfold", action="store_true", help="also Shortlist on ten times the rows")
+    parser.add_argument(
+        "--tenfold", action="store_true", help="also Shortlist on ten times the rows"
+    )
     parser.add_argument("--quick", action="store_true", help="a small model and few rows")
     arguments = parser.parse_args()
     rows = 5_000 if arguments.quick else arguments.rows

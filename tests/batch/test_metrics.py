@@ -20,7 +20,7 @@ TOGETHER = np.argsort(GROUPS, kind="stable")
 
 def each(metric, scores):
     """Group 0 has nothing relevant."""
-    return [np.nan] + [metric(LABELS[GROUPS == g], scores[GROUPS == g]) for g in range(1, 20)]
+    return [np.nan] + [metric(LABELS[g == GROUPS], scores[g == GROUPS]) for g in range(1, 20)]
 
 
 @pytest.mark.parametrize("k", [1, 5, None])

@@ -79,7 +79,9 @@ def test_lines_are_copied_as_they_were_written(tmp_path, ranker, model):
     header, source = ",".join([*ranker.names, "note"]), tmp_path / "in.csv"
     source.write_text(f'{header}\r\n1.50,+2,1e3,,NA,007,"a"\r\n')
     score(model, source, tmp_path / "out.csv")
-    assert (tmp_path / "out.csv").read_text().startswith(f'{header},score\n1.50,+2,1e3,,NA,007,"a",')
+    assert (
+        (tmp_path / "out.csv").read_text().startswith(f'{header},score\n1.50,+2,1e3,,NA,007,"a",')
+    )
     score(model, source, tmp_path / "out.csv", keep=["title_match", "bm25"])
     assert (tmp_path / "out.csv").read_text().startswith("title_match,bm25,score\n007,1.50,")
     source.write_text(f"{header}\n1.50,+2,1e3,,NA,007,=A1\n")
@@ -139,9 +141,11 @@ def test_a_model_without_names_binds_by_position(tmp_path, ranker, rows):
 
 def test_categories_in_text_score_as_in_the_trainer(tmp_path):
     rng = np.random.default_rng(0)
-    x = pd.DataFrame({"shop": rng.choice([3, 10, 25, np.nan], 200), "site": ["a", "", "NA", "07"] * 50})
+    x = pd.DataFrame(
+        {"shop": rng.choice([3, 10, 25, np.nan], 200), "site": ["a", "", "NA", "07"] * 50}
+    )
     y = x.shop.fillna(7) + x.site.str.len()
-    x.to_csv(source := tmp_path / "in.csv", index=False)
+    x.to_csv(source := tmp_path / "in.csv")
     shops = x[["shop"]].astype("Int64").astype("category")
     codes = lightgbm.Dataset(x[["shop"]], y, categorical_feature=["shop"])
     sites = catboost.CatBoostRegressor(5, verbose=False, thread_count=1, allow_writing_files=False)

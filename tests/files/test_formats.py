@@ -64,9 +64,15 @@ def test_json_lines_keep_large_ids_dates_and_late_keys(tmp_path):
 @pytest.mark.parametrize("absent, filler", [("zero", 0.0), ("missing", np.nan)])
 def test_letor_from_either_base(tmp_path, base, absent, filler):
     path = tmp_path / "a.txt"
-    path.write_text(f"# top\n2 qid:07 {base}:0.5 {base + 2}:3 # doc a\r\n\n0 qid:8\t{base + 1}:-1\n")
+    path.write_text(
+        f"# top\n2 qid:07 {base}:0.5 {base + 2}:3 # doc a\r\n\n0 qid:8\t{base + 1}:-1\n"
+    )
     found = open_table(path, Options(model=Schema(MODEL.inputs, absent=absent))).read().to_pydict()
-    assert (found["label"], found["qid"], found["comment"]) == (["2", "0"], ["07", "8"], ["doc a", ""])
+    assert (found["label"], found["qid"], found["comment"]) == (
+        ["2", "0"],
+        ["07", "8"],
+        ["doc a", ""],
+    )
     np.testing.assert_equal([found[n] for n in "abc"], [[0.5, filler], [filler, -1], [3, filler]])
 
 

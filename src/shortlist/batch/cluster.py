@@ -54,25 +54,22 @@ def _connect(ray: Any, address: str, here: bool) -> None:
         raise InputError(
             "Ray was imported already, and would not keep to loopback; import it later"
         )
-    quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
-    if address != "local":
-        try:
-            ray.init(address, **quiet)
-        except (OSError, ValueError, RuntimeError) as error:
-            raise UnavailableError(f"cannot reach Ray at {address}: {error}") from None
-        return
+    local = {
+        "num_cpus": cores(),
+        "num_gpus": 0,
+        # Finding a TPU would make Ray ask Google's metadata address about it.
+        "resources": {"TPU": 0},
+        "object_store_memory": OBJECT_STORE_BYTES,
+        "include_dashboard": False,
+    }
+    settings = local if address == "local" else {}
     # Even with the dashboard and usage reports off, Ray starts the dashboard's process, which asks
-    # the clouds' metadata addresses where it is. No setting stops that. So does finding a TPU.
+    # the clouds' metadata addresses where it is. No setting stops that.
     with patch("ray._private.node.Node.start_api_server"):
-        ray.init(
-            "local",
-            num_cpus=cores(),
-            num_gpus=0,
-            resources={"TPU": 0},
-            object_store_memory=OBJECT_STORE_BYTES,
-            include_dashboard=False,
-            **quiet,
-        )
+        try:
+            ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **settings)
+        except Exception as error:  # Ray raises the bare class.
+            raise UnavailableError(f"cannot start or reach Ray at {address!r}: {error}") from error
 
 
 def _map(ray: Any, function: Callable[[A], B], items: Iterable[A], /) -> Iterator[B]:

@@ -1,5 +1,6 @@
 """What `score` and `eval` share."""
 
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -47,6 +48,8 @@ class _WithoutPandas:
 
 
 def prepare_process(pandas: bool = False) -> None:
+    # Huge pages would round up each of the many buffers that a wide Parquet file needs.
+    os.environ.setdefault("MIMALLOC_ALLOW_THP", "0")
     if not pandas:
         sys.meta_path.insert(0, _WithoutPandas())
     # Leaving by an exception takes the unfinished output away.

@@ -117,6 +117,8 @@ def _as_arrow(data: Any) -> Arrow:
         return pa.table({str(name): _as_array(values) for name, values in data.items()})
     if isinstance(data, list):
         return pa.Table.from_struct_array(pa.array(data))
+    if hasattr(data, "iloc"):
+        return pa.Table.from_pandas(data, preserve_index=any(data.index.names))
     return data.to_arrow() if hasattr(data, "to_arrow") else pa.table(data)
 
 

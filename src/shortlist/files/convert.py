@@ -42,7 +42,9 @@ def input_type(spec: Input, stored: Arrow) -> Arrow | None:
     return pa.list_(kind) if spec.shape else kind
 
 
-def convert(column: Arrow, kind: Arrow, name: str, options: Options, decimal: str | None = None) -> Arrow:
+def convert(
+    column: Arrow, kind: Arrow, name: str, options: Options, decimal: str | None = None
+) -> Arrow:
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     if is_string(column.type):

@@ -1,15 +1,17 @@
 """CSV, TSV and their kin. Arrow parses each block; only one it refuses is read cell by cell."""
 
 import csv
+import logging
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from types import SimpleNamespace
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from shortlist.errors import InputError
@@ -65,6 +67,8 @@ class _Part:
         mark = re.escape(self.dialect.separator)
         empty = rf'^([\s{mark}"]*|#[^{mark}]*)$' if self.dialect.width > 1 else r"^\s*$"
         records, place = self.block.without(empty)
+        if len(records) < len(self.block.records):
+            self._note_bare_separators()
         if self.block.last and self._ends_in_total(records):
             reason = "this looks like a row of totals, which would be read as data; remove it"
             raise place.locate(InputError(reason, len(records) - 1))
@@ -75,6 +79,12 @@ class _Part:
             data, records = self._columns(rows, types), self._tidied(rows)
         size = self.block.size
         return Chunk(place.file, place.rows, place.lines, data=data, size=size, records=records)
+
+    def _note_bare_separators(self) -> None:
+        """A spreadsheet's empty row looks just like a row in which every value is missing."""
+        bare = rf'^[ "]*({re.escape(self.dialect.separator)}[ "]*)+\s*$'
+        if pc.match_substring_regex(self.block.records, bare).true_count:
+            _note_once(f"{self.block.file}: skipping the rows in which every cell is empty")
 
     def _ends_in_total(self, records: Arrow) -> bool:
         """Whether the last row starts with "Total" where ids or a gap in the row show it is none."""
@@ -145,6 +155,11 @@ class _Part:
                 row,
             )
         return cells[:width]
+
+
+@cache
+def _note_once(message: str) -> None:
+    logging.getLogger(__name__).warning(message)
 
 
 def _is_number(kind: Arrow) -> bool:
