@@ -1,11 +1,13 @@
 """Writes a plan as a bundle: the offline graph of each stored scope, and the online graphs."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from math import prod
+from typing import Literal
 
 from shortlist.compiler.graph.cache import Table, choose_tables, group_columns
 from shortlist.compiler.graph.emit import Emitter
+from shortlist.compiler.graph.fuse_attention import Fusion, fuse_attention
 from shortlist.compiler.graph.network import Network
 from shortlist.compiler.graph.plan import Plan
 from shortlist.compiler.graph.report import describe
@@ -13,79 +15,102 @@ from shortlist.compiler.graph.terms import REQUEST, STORED, Term, Varies
 from shortlist.compiler.graph.trace import Layout
 from shortlist.compiler.graph.writer import Writer
 from shortlist.runtime.bundle import Bundle
-from shortlist.runtime.network.settings import Settings, Stage
+from shortlist.runtime.network.settings import (
+    ATTENTION_OPERANDS,
+    Attention,
+    Settings,
+    Stage,
+    attention_name,
+)
 
 CHUNK_ELEMENTS = 1 << 21
 """Of the widest tensor in one run. onnxruntime never gives its working memory back."""
 LEAST_CHUNK = 32
 PER_CANDIDATE = Varies.ITEM | Varies.CANDIDATE
+EVERYTHING = PER_CANDIDATE | REQUEST
 
-Graph = tuple[Stage, bytes]
+Files = dict[str, bytes]
 
 
 def assemble(network: Network, plan: Plan, notes: Mapping[str, str]) -> Bundle:
-    terms = group_columns(plan.terms)
-    tables = choose_tables(terms, inputs_only=plan.whole)
-    graphs = {"online": _online(network, plan, terms, tables, PER_CANDIDATE, "online")}
+    plan = replace(plan, terms=group_columns(plan.terms))
+    tables = choose_tables(plan.terms, inputs_only=plan.whole)
+    fusion = fuse_attention(plan.terms, {term for table in tables for term in table.terms})
+    files: Files = {}
+    online, mixed = _online(network, plan, tables, fusion, "online", files), None
     takes_rows = network.trace.single or all(port.batched for port in network.trace.ports)
-    if any(term.varies & REQUEST for term in terms) and (takes_rows or not plan.nodes):
-        graphs["mixed"] = _online(network, plan, terms, tables, ~Varies.NEVER, "mixed")
-    for scope in STORED:
-        if held := {table.name: table.terms for table in tables if table.scope == scope}:
-            graphs[scope] = side_by_side(network, held, scope)
-    stages = {name: stage for name, (stage, _) in graphs.items()}
-    settings = Settings(
-        stages.pop("online"),
-        stages.pop("mixed", None),
-        stages,
-        dict(network.limits),
-        network.mixes_rows,
-        describe(network, plan, terms, tables) | dict(notes),
-    )
-    files = {stage.file: data for stage, data in graphs.values()}
+    if any(term.varies & REQUEST for term in plan.terms) and (takes_rows or not plan.nodes):
+        mixed = _online(network, plan, tables, None, "mixed", files)
+    offline = {
+        scope: offline_graph(network, held, scope, files)
+        for scope in STORED
+        if (held := {table.name: table.terms for table in tables if table.scope == scope})
+    }
+    facts = describe(network, plan, tables, fusion) | dict(notes)
+    settings = Settings(online, mixed, offline, dict(network.limits), network.mixes_rows, facts)
     return Bundle("network", network.schema, asdict(settings), files)
 
 
-def side_by_side(network: Network, outputs: Mapping[str, Sequence[Term]], name: str) -> Graph:
-    """A graph from inputs with a row each, to matrices of flattened terms."""
+def offline_graph(
+    network: Network, outputs: Mapping[str, Sequence[Term]], name: str, files: Files
+) -> Stage:
+    """From inputs with a row each, to matrices of flattened terms."""
     writer = Writer(network.model)
     roots = [term for terms in outputs.values() for term in terms]
-    emitter = Emitter(writer, roots, [], ~Varies.NEVER)
-    tensors = emitter.tensors
+    emitter = Emitter(writer, roots, [], EVERYTHING)
     for output, terms in outputs.items():
-        parts = [tensors.reshape(emitter.tensor(term), (term.size,)) for term in terms]
-        writer.output(tensors.widen(tensors.concat(parts, 0)).name, output)
-    return _graph(writer, name, list(outputs), [], tensors.widest)
+        writer.output(emitter.side_by_side(terms).name, output)
+    files[f"{name}.onnx"] = writer.finish()
+    return Stage(f"{name}.onnx", writer.inputs, tuple(outputs), _chunk(emitter.tensors.widest))
 
 
 def _online(
     network: Network,
     plan: Plan,
-    terms: Sequence[Term],
     tables: Sequence[Table],
-    by_row: Varies,
-    name: str,
-) -> Graph:
-    writer = Writer(network.model)
-    emitter = Emitter(writer, terms, tables, by_row)
+    fusion: Fusion | None,
+    name: Literal["online", "mixed"],
+    files: Files,
+) -> Stage:
+    writer, layout = Writer(network.model), network.trace.layout
+    weights = {term: attention_name(at) for at, term in enumerate(fusion.results if fusion else ())}
+    by_row = PER_CANDIDATE if name == "online" else EVERYTHING
+    emitter = Emitter(writer, plan.terms, tables, by_row, weights)
     tensors = emitter.tensors
-    made = {value: emitter.tensor(term) for value, term in zip(plan.values, terms, strict=True)}
-    layouts = {value: network.trace.layout(value) or Layout((), None) for value in made}
+    made = dict(zip(plan.values, map(emitter.tensor, plan.terms), strict=True))
     if plan.nodes:
-        writer.keep(plan.nodes, {v: tensors.to_source(made[v], layouts[v], True) for v in made})
+        given = {v: tensors.to_source(made[v], layout(v) or Layout((), None), True) for v in made}
+        writer.keep(plan.nodes, given)
     names = {value: f"shortlist:result:{at}" for at, value in enumerate(network.results)}
     for value, output in names.items():
         writer.output(tensors.widen(made[value]).name if value in made else str(value.name), output)
-    kept = (network.trace.layout(value) for n in plan.nodes for value in n.outputs if value.name)
-    widths = [prod(layout.shape) for layout in kept if layout and layout.axis is not None]
-    outputs = [names[value] for value in network.model.graph.outputs]
-    widest = max([tensors.widest, *widths]) if network.rowwise else None
-    return _graph(writer, name, outputs, [names[value] for value in network.raw], widest)
+    attention = fusion and _attention(network, fusion, tables, writer, files)
+    kept = (layout(value) for node in plan.nodes for value in node.outputs if value.name)
+    widths = [prod(found.shape) for found in kept if found and found.axis is not None]
+    files[f"{name}.onnx"] = writer.finish()
+    return Stage(
+        f"{name}.onnx",
+        writer.inputs,
+        tuple(names[value] for value in network.model.graph.outputs),
+        _chunk(max([tensors.widest, *widths])) if network.rowwise else None,
+        tuple(names[value] for value in network.raw),
+        attention,
+    )
 
 
-def _graph(
-    writer: Writer, name: str, outputs: Sequence[str], raw: Sequence[str], widest: int | None
-) -> Graph:
-    inputs = tuple(value.name for value in writer.graph.input)
-    chunk = None if widest is None else max(LEAST_CHUNK, CHUNK_ELEMENTS // widest)
-    return Stage(f"{name}.onnx", inputs, tuple(outputs), chunk, tuple(raw)), writer.finish()
+def _attention(
+    network: Network, fusion: Fusion, tables: Sequence[Table], online: Writer, files: Files
+) -> Attention:
+    """Both graphs declare every input, so that one feed serves both."""
+    writer = Writer(network.model)
+    emitter = Emitter(writer, [*fusion.rows, *fusion.shared], tables, PER_CANDIDATE)
+    for terms, output in zip((fusion.rows, fusion.shared), ATTENTION_OPERANDS, strict=True):
+        writer.output(emitter.side_by_side(terms).name, output)
+    online.adopt_inputs(writer)
+    writer.adopt_inputs(online, but={attention_name(at) for at in range(len(fusion.results))})
+    files["attention.onnx"] = writer.finish()
+    return Attention("attention.onnx", fusion.program)
+
+
+def _chunk(widest: int) -> int:
+    return max(LEAST_CHUNK, CHUNK_ELEMENTS // widest)

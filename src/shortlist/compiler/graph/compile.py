@@ -18,7 +18,7 @@ from shortlist.compiler.graph.ranges import Ranges, unpack_ranges
 from shortlist.compiler.graph.source import read_source
 from shortlist.compiler.graph.verify import TOLERANCE, Reference
 from shortlist.compiler.roles import Roles
-from shortlist.errors import InputError, ModelError
+from shortlist.errors import InputError, ModelError, ShortlistError
 from shortlist.inputs.frame import Frame
 from shortlist.runtime.bundle import Bundle
 
@@ -32,7 +32,7 @@ def compile_network(
     int8: bool = False,
     sample: Frame | None = None,
 ) -> Bundle:
-    """The first plan that gives the source's scores wins. The last is the source graph itself."""
+    """The first plan that gives the source's scores wins. The source graph itself is among them."""
     if sample is not None and not int8:
         raise InputError("a sample is only used to calibrate int8; ask for int8, or leave it out")
     model = read_source(source, example_inputs)
@@ -47,7 +47,7 @@ def compile_network(
         try:
             error = reference.error(bundle)
             problem = f"its scores differ from the source's by {error:.1e}"
-        except ModelError as refusal:
+        except ShortlistError as refusal:
             error, problem = float("inf"), str(refusal)
         if error <= TOLERANCE:
             return quantize(network, plan, reference, sample) if int8 else bundle

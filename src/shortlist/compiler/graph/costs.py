@@ -16,6 +16,8 @@ NODE = 100
 """Starting a node, per candidate."""
 BYTE = 4
 """Fetching one byte from a table that is larger than the CPU's caches."""
+USER_BYTE = 64
+"""A user's work is done once per request, so it is mostly the size of the table that counts."""
 MISS = 500
 """Finding one row of an embedding table."""
 SMALL_PRODUCT = 500
@@ -50,14 +52,17 @@ def work(term: Term) -> float:
 
 
 def fetch(term: Term) -> float:
-    return BYTE * term.size * term.dtype.itemsize
+    return (USER_BYTE if term.shared else BYTE) * term.size * term.dtype.itemsize
 
 
 def recompute(term: Term) -> float:
     """A stored term's cost if what it is made from is cached instead."""
     if term.op == "input":
         return np.inf
-    return work(term) + sum(_cheapest(arg) for arg in set(term.args) if arg.varies)
+    own = work(term)
+    if own and term.shared:
+        own += NODE * (CANDIDATES - 1)
+    return own + sum(_cheapest(arg) for arg in set(term.args) if arg.varies)
 
 
 def is_stored(term: Term) -> bool:

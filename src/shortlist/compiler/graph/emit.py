@@ -1,6 +1,6 @@
 """Writes terms as ONNX nodes. Every tensor gets a first axis: of candidates, or of one row."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
 
@@ -31,15 +31,22 @@ LARGEST_WEIGHT = 63
 
 class Emitter:
     def __init__(
-        self, writer: Writer, roots: Sequence[Term], tables: Sequence[Table], by_row: Varies
+        self,
+        writer: Writer,
+        roots: Sequence[Term],
+        tables: Sequence[Table],
+        by_row: Varies,
+        given: Mapping[Term, str] | None = None,
     ) -> None:
-        """Inputs of the scopes in `by_row` come with a row per candidate."""
+        """The scopes in `by_row` have a row per candidate. `given` terms come as inputs."""
         self.tensors, self._writer, self._by_row = Tensors(writer), writer, by_row
-        self._made: dict[Term, Tensor] = {}
+        self._made = {
+            term: Tensor(writer.input(name, term.dtype, ["rows", *term.shape]), term.shape, True)
+            for term, name in (given or {}).items()
+        }
         self._reused = reused(roots)
-        for table in tables:
-            self._fetch(table)
-        self._cached = set(self._made)
+        self._tables = {term: table for table in tables for term in table.terms}
+        self._cached = {*self._made, *self._tables}
         terms = ordered(roots, self._cached.__contains__)
         biased = {found[0] for term in terms if (found := self._biased(term))}
         for term in terms:
@@ -48,22 +55,23 @@ class Emitter:
 
     def tensor(self, term: Term) -> Tensor:
         if term not in self._made:
-            self._made[term] = getattr(self, f"_{term.op}")(term)
+            emit = self._fetch if term in self._tables else getattr(self, f"_{term.op}")
+            self._made[term] = emit(term)
         return self._made[term]
+
+    def side_by_side(self, terms: Sequence[Term]) -> Tensor:
+        return self.tensors.concat([self._shaped(term, (term.size,)) for term in terms], 0)
 
     def _shaped(self, term: Term, shape: Shape) -> Tensor:
         return self.tensors.reshape(self.tensor(term), shape)
 
-    def _fetch(self, table: Table) -> None:
-        writer, wide = self._writer, self._is_wide(table.terms[0])
+    def _fetch(self, term: Term) -> Tensor:
+        writer, table, wide = self._writer, self._tables[term], self._is_wide(term)
         rows = writer.input(index_name(table.scope), np.dtype(np.int64), ["rows" if wide else 1])
-        whole = writer.input(
-            table_name(table.scope, table.name), table.terms[0].dtype, [None, table.width]
-        )
-        gathered, start = Tensor(writer.node("Gather", whole, rows), (table.width,), wide), 0
-        for term in table.terms:
-            self._made[term] = self.tensors.pick([gathered], np.arange(start, start + term.size))
-            start += term.size
+        whole = writer.input(table_name(table.scope, table.name), term.dtype, [None, table.width])
+        gathered = Tensor(writer.node("Gather", whole, rows), (table.width,), wide)
+        start = sum(other.size for other in table.terms[: table.terms.index(term)])
+        return self.tensors.pick([gathered], np.arange(start, start + term.size))
 
     def _is_wide(self, term: Term) -> bool:
         return bool(term.varies & self._by_row)

@@ -5,7 +5,7 @@ anything that reads them. Those nodes stay online as they are.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -179,7 +179,7 @@ class Lifter:
                 raise _Refused("it works along the batch axis")
             axes, layout = {0: 0}, Layout(layout.shape, 0)
         inputs = [
-            (value, Layout(args[at].shape, axes.get(at)))
+            (value, replace(self._layout(value), axis=axes.get(at)))
             for at, value in enumerate(node.inputs)
             if value is not None
         ]
@@ -204,10 +204,12 @@ class Lifter:
         return layout
 
     def _result(self, node: ir.Node, output: ir.Value) -> tuple[Layout, np.dtype[Any]]:
+        layouts = [self._layout(value) for value in reads(node)]
+        turns = {layout.turns for layout in layouts if layout.axis is not None}
+        self.trace.turns[output] = max(turns, default=1)
         layout = self.trace.layout(output)
-        batched = any(self._layout(value).axis is not None for value in reads(node))
-        if layout is None or (batched and layout.axis is None):
+        if layout is None or len(turns) > 1 or (turns and layout.axis is None):
             raise _Refused(MIXES)
-        if 0 in layout.shape or any(0 in self._layout(v).shape for v in list(reads(node))[:1]):
+        if 0 in layout.shape or 0 in layouts[0].shape:
             raise _Refused(UNKNOWN)
         return self._layout(output), self.trace.tensors(output)[0].dtype

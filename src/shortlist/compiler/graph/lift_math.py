@@ -1,5 +1,6 @@
 """Lifts arithmetic. Each rule gets a node's operands for one row, and gives its result."""
 
+import re
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from math import prod
@@ -111,6 +112,36 @@ def matmul(left: Term, right: Term) -> Term:
     return product(reshape(left, (count, m, k)), reshape(right, (count, k, n)), (*stack, m, n))
 
 
+def _einsum(node: ir.Node, args: Sequence[Term], _: np.dtype[Any]) -> Term | None:
+    """Of two operands, where it is a matrix product: each letter is in two or three places."""
+    places = re.fullmatch(
+        r"(\w*),(\w*)->(\w*)", node.attributes.get_string("equation", "").replace(" ", "")
+    )
+    if places is None or any(len(set(word)) < len(word) for word in places.groups()):
+        return None
+    first, second, result = places.groups()
+    sizes = dict(zip(first + second, args[0].shape + args[1].shape, strict=True))
+    broadcasts = args[0].shape != tuple(map(sizes.get, first))
+    if broadcasts or not set(first) ^ set(second) <= set(result):
+        return None
+    stack = [letter for letter in result if letter in first and letter in second]
+    rows = [letter for letter in first if letter not in second]
+    inner = [letter for letter in first if letter not in result]
+    columns = [letter for letter in second if letter not in first]
+
+    def grouped(term: Term, word: str, *groups: list[str]) -> Term:
+        moved = transpose(term, [word.index(letter) for group in groups for letter in group])
+        return reshape(moved, tuple(prod(sizes[letter] for letter in group) for group in groups))
+
+    left, right = (
+        grouped(args[0], first, stack, rows, inner),
+        grouped(args[1], second, stack, inner, columns),
+    )
+    order = stack + rows + columns
+    found = reshape(matmul(left, right), tuple(sizes[letter] for letter in order))
+    return transpose(found, [order.index(letter) for letter in result])
+
+
 def reduced_axes(node: ir.Node, args: Sequence[Any]) -> list[int]:
     rank = len(args[0].shape)
     given = args[1].data.ravel().tolist() if len(args) > 1 and args[1] is not None else []
@@ -143,6 +174,7 @@ RULES: dict[str, Rule] = {
     "Clip": _clip,
     "Dropout": lambda _, args, __: None if args[2:] and args[2] and args[2].data.any() else args[0],
     "BatchNormalization": _batch_norm,
+    "Einsum": _einsum,
     "Gemm": _gemm,
     "MatMul": lambda _, args, __: matmul(*args),
 }

@@ -4,6 +4,7 @@ That both gives the view, and proves that no element moves to another row.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import onnx_ir as ir
@@ -66,6 +67,9 @@ def moved_indices(node: ir.Node, layouts: Sequence[Layout], trace: Trace) -> lis
             layout = trace.layout(value)
             if layout is None or moved.shape != shapes[len(found)]:
                 return None
+            if not run and layout.axis is not None:
+                trace.turns[value] = _turns(moved // total, layout.shape, layout.axis)
+                layout = replace(layout, turns=trace.turns[value])
             owner, index = np.divmod(layout.split(moved, rows), total)
             row = np.arange(rows).reshape(-1, *[1] * len(layout.shape))
             if not ((owner == row) | (owner == -1)).all() or not (index == index[0]).all():
@@ -79,7 +83,14 @@ def _numbered(layout: Layout, start: int, rows: int, total: int) -> Array:
     places = positions(layout.shape) + start
     if layout.axis is None:
         return np.asarray(places - total)
-    return np.concatenate([places + row * total for row in range(rows)], layout.axis)
+    return layout.join(np.stack([places + row * total for row in range(rows)]))
+
+
+def _turns(owners: Array, shape: Shape, axis: int) -> int:
+    """A guess from where the second of two rows starts, which the caller then checks."""
+    second = np.nonzero(owners == 1)[axis]
+    length = int(second.min()) if len(second) else 0
+    return shape[axis] // length if length and shape[axis] % length == 0 else 1
 
 
 def _cuts_batch(node: ir.Node, layout: Layout, trace: Trace) -> bool:

@@ -6,7 +6,8 @@ from math import prod
 
 import onnx_ir as ir
 
-from shortlist.compiler.graph.interface import RE_EXPORT, read_ports
+from shortlist.compiler.graph.inline_branches import inline_branches
+from shortlist.compiler.graph.interface import RE_EXPORT, Port, read_ports
 from shortlist.compiler.graph.lengths import lift_any_length
 from shortlist.compiler.graph.lift import Lifted, lift
 from shortlist.compiler.graph.limits import find_limits, span
@@ -46,9 +47,12 @@ class Network:
 def analyse(model: ir.Model, roles: Roles) -> Network:
     ports = read_ports(model, roles)
     profiles = read_profiles(ports, roles)
+    ports = pin_lengths(ports, profiles)
+    traced, lifted = _lifted(model, ports)
+    count = len(model.graph)
     raw = add_raw_outputs(model)
-    traced = trace(model, pin_lengths(ports, profiles))
-    lifted = lift(model, traced, inputs_only=opset(model) < OLDEST_OPSET)
+    if len(model.graph) > count:
+        traced, lifted = _lifted(model, ports)
     limits = find_limits(lifted.terms.values())
     if traced.longer is not None:
         lifted = lift_any_length(model, traced, lifted)
@@ -67,6 +71,14 @@ def analyse(model: ir.Model, roles: Roles) -> Network:
     return network
 
 
+def _lifted(model: ir.Model, ports: Sequence[Port]) -> tuple[Trace, Lifted]:
+    while True:
+        traced = trace(model, ports)
+        lifted = lift(model, traced, inputs_only=opset(model) < OLDEST_OPSET)
+        if not inline_branches(model, traced, lifted):
+            return traced, lifted
+
+
 def obstacles(lifted: Lifted) -> list[str]:
     return [f"{node.op_type} {node.name!r}: {why}" for node, why in lifted.reasons.items()]
 
@@ -81,7 +93,7 @@ def _output_names(model: ir.Model, traced: Trace) -> tuple[str, ...]:
                 f"output {value.name!r}: expected numbers with one row per candidate; "
                 "export the scores as plain tensors"
             )
-        by_row = layout.axis is not None and prod(layout.shape[: layout.axis]) == 1
+        by_row = layout.axis is not None and layout.outer == 1
         if not (by_row or traced.single) or traced.follows_length(value):
             shape = traced.tensors(value)[-1].shape
             raise ModelError(

@@ -1,6 +1,6 @@
 """The ways to run a network, best first."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import onnx_ir as ir
@@ -29,21 +29,24 @@ class Plan:
     """Whether nothing but inputs is cached."""
 
 
-def plans(network: Network, rewrite_anyway: bool) -> Iterator[Plan]:
+def plans(network: Network, rewrite_anyway: bool) -> list[Plan]:
     cut = plain_cut(network)
     split = regroup_sums(split_products(regroup_sums(fold_scales(cut.terms))))
     options = [replace(cut, title="split by scope, with algebra", terms=split), cut]
     options.sort(key=lambda plan: online_cost(plan.terms))
     scoped = any(spec.scope != "candidate" for spec in network.schema.inputs)
-    for plan in options:
-        saves = scoped and online_cost(plan.terms) <= WORTHWHILE * whole_cost(cut.terms)
-        if saves or rewrite_anyway or network.trace.single:
-            yield plan
-    if not network.trace.single:
-        ports = {port.value for port in network.trace.ports}
-        nodes, values = upstream(network.model, network.results, ports.__contains__)
-        terms = [network.lifted.terms[value] for value in values]
-        yield Plan("the whole graph", values, terms, nodes, whole=True)
+    budget = WORTHWHILE * whole_cost(cut.terms) if scoped else 0
+    better = [plan for plan in options if rewrite_anyway or online_cost(plan.terms) < budget]
+    whole = [] if network.trace.single else [_whole(network)]
+    # A source that fails on one row, because it squeezes the batch axis away, needs the others.
+    return [*better, *whole, *options[len(better) :]]
+
+
+def _whole(network: Network) -> Plan:
+    ports = {port.value for port in network.trace.ports}
+    nodes, values = upstream(network.model, network.results, ports.__contains__)
+    terms = [network.lifted.terms[value] for value in values]
+    return Plan("the whole graph", values, terms, nodes, whole=True)
 
 
 def plain_cut(network: Network) -> Plan:

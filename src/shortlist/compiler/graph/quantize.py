@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from shortlist.compiler.graph.algebra import rewrite
-from shortlist.compiler.graph.assemble import assemble, side_by_side
+from shortlist.compiler.graph.assemble import assemble, offline_graph
 from shortlist.compiler.graph.emit import Grid
 from shortlist.compiler.graph.network import Network
 from shortlist.compiler.graph.plan import Plan
@@ -102,9 +102,10 @@ def _read(network: Network, sample: Frame | None) -> Rows:
 
 def _calibrate(network: Network, layers: Sequence[Term], rows: Rows) -> list[Grid]:
     outputs = {f"layer_{at}": layer.args for at, layer in enumerate(layers)}
-    stage, graph = side_by_side(network, outputs, "calibration")
+    files: dict[str, bytes] = {}
+    stage = offline_graph(network, outputs, "calibration", files)
     feeds = [Feed(spec, network.limits.get(spec.name)) for spec in network.schema.inputs]
-    runner = Runner(Bundle("network", network.schema, {}, {stage.file: graph}), stage, feeds)
+    runner = Runner(Bundle("network", network.schema, {}, files), stage, feeds)
     batch = as_batch(rows)
     each = {feed.name: feed.read(batch) for feed in runner.feeds}
     return [_grid(values) for values in runner.run(stage.outputs, batch.rows, each, {})]

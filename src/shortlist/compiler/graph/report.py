@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from shortlist.compiler.graph.cache import Table
 from shortlist.compiler.graph.costs import is_stored, multiply_adds
+from shortlist.compiler.graph.fuse_attention import Fusion
 from shortlist.compiler.graph.network import Network, obstacles
 from shortlist.compiler.graph.plan import Plan, plain_cut
 from shortlist.compiler.graph.terms import STORED, Term, ordered
@@ -21,7 +22,7 @@ MOST = 8
 
 
 def describe(
-    network: Network, plan: Plan, terms: Sequence[Term], tables: Sequence[Table]
+    network: Network, plan: Plan, tables: Sequence[Table], fusion: Fusion | None
 ) -> dict[str, str]:
     facts = {"Plan": plan.title}
     if network.trace.single:
@@ -31,7 +32,7 @@ def describe(
             facts[f"Bytes per {scope}"] = f"{sum(table.bytes for table in held):,}"
             facts[f"Cached per {scope}"] = _listed(_name(t) for table in held for t in table.terms)
     cached = {term for table in tables for term in table.terms}
-    online = [term for term in ordered(terms, cached.__contains__) if term not in cached]
+    online = [term for term in ordered(plan.terms, cached.__contains__) if term not in cached]
     before = sum(map(multiply_adds, ordered(plain_cut(network).terms)))
     after = sum(multiply_adds(term) for term in online if not term.shared)
     if plan.whole:
@@ -42,6 +43,8 @@ def describe(
             f"{before - after:,} of {before:,} multiply-adds per candidate "
             f"({1 - after / max(before, 1):.0%}); {after:,} remain, and {once:,} per request"
         )
+    if fusion is not None:
+        facts["Attention"] = f"one kernel for {fusion.program.positions} positions"
     facts["Stays online"] = _listed(_reasons(network, plan, online))
     return facts
 

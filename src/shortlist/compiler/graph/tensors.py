@@ -128,7 +128,7 @@ class Tensors:
             if -1 in tensor.shape:
                 return writer.node("Squeeze", tensor.name, writer.constant([0]))
             return writer.node("Reshape", tensor.name, writer.constant(shape))
-        tensor = self.reshape(tensor, (prod(shape[:axis]), prod(shape[axis:])))
+        tensor = self.reshape(tensor, (layout.outer, layout.inner))
         name = (self.widen(tensor) if wide else tensor).name
         name = writer.node("Transpose", name, perm=[1, 0, 2]) if tensor.shape[0] > 1 else name
         return writer.node(
@@ -139,7 +139,7 @@ class Tensors:
         shape, axis = layout.shape, layout.axis
         if axis == 0 and shape[0] == 1:
             return Tensor(name, shape[1:], wide)
-        outer, inner = prod(shape[:axis]), prod(shape[axis:])
+        outer, inner = layout.outer, layout.inner
         if outer == 1:
             return self.unstacked(name, shape, wide)
         name = self._writer.node("Reshape", name, self._writer.constant([outer, -1, inner]))

@@ -1,7 +1,8 @@
 """Runs the source at two batch sizes, to learn every value's shape and where its batch axis is."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from math import prod
 
 import numpy as np
 import onnx
@@ -24,12 +25,32 @@ class Layout:
     shape: Shape
     axis: int | None
     """None if the tensor does not grow with the batch."""
+    turns: int = 1
+    """How often the axis goes through all rows: `[T * B, E]` has T turns, `[B * T, E]` one."""
+
+    @property
+    def outer(self) -> int:
+        """The tensor is `[outer, rows, inner]`, reshaped."""
+        return prod(self.shape[: self.axis]) * self.turns
+
+    @property
+    def inner(self) -> int:
+        return prod(self.shape) // max(self.outer, 1)
 
     def split(self, tensor: Array, rows: int) -> Array:
         """With a new first axis for the row."""
         if self.axis is None:
             return np.broadcast_to(tensor, (rows, *self.shape))
-        return np.stack(np.split(tensor, rows, self.axis))
+        return (
+            tensor.reshape(self.outer, rows, self.inner).swapaxes(0, 1).reshape(rows, *self.shape)
+        )
+
+    def join(self, rows: Array) -> Array:
+        """The reverse of `split`, for a tensor that grows."""
+        shape = [
+            size * len(rows) if at == self.axis else size for at, size in enumerate(self.shape)
+        ]
+        return rows.reshape(len(rows), self.outer, self.inner).swapaxes(0, 1).reshape(shape)
 
 
 @dataclass(frozen=True)
@@ -41,6 +62,8 @@ class Trace:
     """The first run again with longer vectors, if some input may have any length."""
     filler: int
     """A value on which the graph runs when every input holds it."""
+    turns: dict[ir.Value, int] = field(default_factory=dict)
+    """Shapes do not show these, so lifting fills them in."""
 
     @property
     def single(self) -> bool:
@@ -62,10 +85,10 @@ class Trace:
         if first == last:
             return Layout(first, None)
         for axis, size in enumerate(first):
-            shape = [(*first[:axis], size // self.batches[0] * rows, *first[axis + 1 :])
-                     for rows in (1, *self.batches)]  # fmt: skip
+            each = size // self.batches[0]
+            shape = [(*first[:axis], each * n, *first[axis + 1 :]) for n in (1, *self.batches)]
             if shape[1:] == [first, last]:
-                return Layout(shape[0], axis)
+                return Layout(shape[0], axis, self.turns.get(value, 1))
         return None
 
     def follows_length(self, value: ir.Value) -> bool:

@@ -1,5 +1,6 @@
 """Checks a bundle against the whole source graph in onnxruntime."""
 
+import contextlib
 from collections.abc import Iterator
 
 import numpy as np
@@ -60,11 +61,18 @@ class Reference:
         return found or _difference(apart, together[order]) > TOLERANCE
 
     def _scored(self, sample: Rows) -> list[tuple[Rows, Array]]:
-        return [(rows, self.scores(rows)) for rows in self._requests(sample)]
+        cases = [(rows, self.scores(rows)) for rows in self._requests(sample)]
+        alone = _take(sample, [1])
+        if self._network.rowwise:
+            # Some sources squeeze a batch of one away, and fail.
+            return [*cases, (alone, self.scores(_take(alone, [0, 0]))[:1])]
+        with contextlib.suppress(*FAILURES):
+            cases.append((alone, self.scores(alone)))
+        return cases
 
     def _requests(self, sample: Rows) -> Iterator[Rows]:
         shared = [spec.name for spec in self._network.schema.scoped("user", "context")]
-        for user, chosen in enumerate([range(ROWS), range(ROWS - 1, 0, -7), [1], [5, 5, 2]]):
+        for user, chosen in enumerate([range(ROWS), range(ROWS - 1, 0, -7), [5, 5, 2]]):
             rows = _take(sample, list(chosen))
             yield rows | {name: sample[name][[user] * len(chosen)] for name in shared}
         if shared and (self._network.rowwise or all(p.batched for p in self._network.trace.ports)):

@@ -1,6 +1,6 @@
 """Collects the nodes of a new ONNX graph."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from itertools import count
 from typing import Any
 
@@ -31,6 +31,14 @@ class Writer:
             kind = helper.np_dtype_to_tensor_dtype(dtype)
             self.graph.input.append(helper.make_tensor_value_info(name, kind, shape))
         return self._made.setdefault(name, name)
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return tuple(value.name for value in self.graph.input)
+
+    def adopt_inputs(self, other: "Writer", but: Collection[str] = ()) -> None:
+        known = {*self.inputs, *but}
+        self.graph.input.extend(value for value in other.graph.input if value.name not in known)
 
     def constant(self, values: Array | Sequence[int]) -> str:
         array = values if isinstance(values, np.ndarray) else np.array(values, np.int64)

@@ -1,4 +1,4 @@
-"""Scores with a compiled network: one onnxruntime call per request."""
+"""Scores with a compiled network: one onnxruntime call per request, or two around attention."""
 
 import numpy as np
 

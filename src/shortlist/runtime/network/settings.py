@@ -4,8 +4,11 @@ from dataclasses import dataclass
 
 from pydantic import PositiveInt
 
+from shortlist.runtime.network.program import Program
+
 ROWS = "shortlist:rows"
 """An online graph's input of one integer: the number of candidates."""
+ATTENTION_OPERANDS = ("shortlist:attention:rows", "shortlist:attention:shared")
 
 
 def input_name(name: str) -> str:
@@ -22,6 +25,18 @@ def index_name(scope: str) -> str:
     return f"shortlist:{scope}:rows"
 
 
+def attention_name(result: int) -> str:
+    return f"shortlist:attention:{result}"
+
+
+@dataclass(frozen=True)
+class Attention:
+    """A kernel that runs before a graph, and the graph that gives its operands."""
+
+    file: str
+    program: Program
+
+
 @dataclass(frozen=True)
 class Stage:
     """One ONNX graph of the bundle."""
@@ -33,6 +48,7 @@ class Stage:
     """The most rows to run at once, or None if rows may affect each other."""
     raw: tuple[str, ...] = ()
     """The outputs before their sigmoid, softmax or exp."""
+    attention: Attention | None = None
 
 
 @dataclass(frozen=True)

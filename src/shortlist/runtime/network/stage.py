@@ -19,6 +19,13 @@ class Runner:
         self.inputs = frozenset(stage.inputs)
         self.feeds = [feed for feed in feeds if feed.name in self.inputs]
         self._graph = bundle.files[stage.file]
+        self._attention = None
+        if stage.attention is not None:
+            # Other networks do without LLVM.
+            from shortlist.runtime.network.attention import AttentionKernel
+
+            graph = bundle.files[stage.attention.file]
+            self._attention = AttentionKernel(stage.attention.program, graph)
 
     @cached_property
     def session(self) -> Run:
@@ -48,6 +55,8 @@ class Runner:
         feed = each | once
         if ROWS in self.inputs:
             feed[ROWS] = np.array([rows])
+        if self._attention is not None:
+            feed |= self._attention.run(rows, feed)
         return [values.reshape(rows, -1) for values in self.session(outputs, feed)]
 
     def _between(

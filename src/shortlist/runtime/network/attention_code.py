@@ -1,0 +1,148 @@
+"""Emits the attention kernel. A vector holds the same value for 16 candidates.
+
+    for each block of 16 candidates:
+        transpose their rows into scratch
+        for each position of the history:
+            for each dense step, and each step that one reads or that is broadcast:
+                compute it into scratch, with the elementwise steps under it in registers
+            write the results
+
+So the [candidates, positions, hidden] tensors of the graph never exist.
+"""
+
+from collections.abc import Callable
+from math import factorial, log
+
+from shortlist.runtime.kernels.code import F32, I32, Code, Value, Variable, vector
+from shortlist.runtime.network.program import Program, Step
+
+LANES = 16
+TILE = 6
+"""Outputs of a dense step that are summed at once: 12 of AVX2's 16 registers."""
+_VECTOR, _BYTES = vector(F32, LANES), 4 * LANES
+
+
+def scratch_floats(program: Program) -> int:
+    return LANES * (program.row_floats + sum(step.width for step in program.steps))
+
+
+def emit_attention(program: Program) -> Code:
+    """Takes the rows, their count, the shared floats, scratch, and [results, rows, positions]."""
+    code = Code("attention", 5)
+    rows, count, shared, scratch, out = code.arguments
+    with code.loop(0, count, LANES) as first:
+        # The lanes past the end repeat the last row.
+        lanes = [(first + lane).minimum(count - 1) for lane in range(LANES)]
+        with code.loop(0, program.row_floats) as column:
+            cells = (rows + (row * program.row_floats + column) * 4 for row in lanes)
+            code.store(
+                code.assemble([code.load(F32, at) for at in cells]), scratch + column * _BYTES
+            )
+        with code.loop(0, program.positions) as position:
+            body = _Position(code, program, shared, scratch, position)
+            for number, result in enumerate(program.results):
+                weights = body.element(result, position.like(0), {})
+                for lane, row in enumerate(lanes):
+                    cell = (count * number + row) * program.positions + position
+                    code.store(weights.lane(lane), out + cell * 4)
+    return code
+
+
+class _Position:
+    def __init__(
+        self, code: Code, program: Program, shared: Value, scratch: Value, position: Value
+    ) -> None:
+        self._code, self._steps, self._shared, self._position = (
+            code,
+            program.steps,
+            shared,
+            position,
+        )
+        self._kept: dict[int, Value] = {}
+        free = program.row_floats
+        read = {step.operands[0] for step in program.steps if step.op == "dense"}
+        for at, step in enumerate(program.steps):
+            if step.op == "row":
+                self._kept[at] = scratch + step.start * _BYTES
+            elif step.op == "dense" or at in read or (step.operands and step.width == 1):
+                target = scratch + free * _BYTES
+                self._compute(at, target)
+                self._kept[at], free = target, free + step.width
+
+    def element(self, at: int, index: Value, known: dict[int, Value]) -> Value:
+        if at not in known:
+            step = self._steps[at]
+            offset = index if step.width > 1 else index.like(0)
+            if at in self._kept:
+                known[at] = self._code.load(_VECTOR, self._kept[at] + offset * _BYTES)
+            elif step.op == "shared":
+                known[at] = self._code.load(F32, self._address(step) + offset * 4).splat(LANES)
+            else:
+                operands = (self.element(operand, index, known) for operand in step.operands)
+                known[at] = _ARITHMETIC[step.op](*operands)
+        return known[at]
+
+    def _address(self, step: Step) -> Value:
+        return self._shared + (self._position * step.stride + step.start) * 4
+
+    def _compute(self, at: int, target: Value) -> None:
+        code, step = self._code, self._steps[at]
+        if step.op != "dense":
+            with code.loop(0, step.width) as index:
+                code.store(self.element(at, index, {}), target + index * _BYTES)
+            return
+        tiled = step.width - step.width % TILE
+        with code.loop(0, tiled, TILE) as first:
+            self._tile(step, first, TILE, target)
+        if tiled < step.width:
+            self._tile(step, target.like(tiled), step.width - tiled, target)
+
+    def _tile(self, step: Step, first: Value, outputs: int, target: Value) -> None:
+        code, (operand,) = self._code, step.operands
+        sums = [Variable(code.constant(_VECTOR, 0)) for _ in range(outputs)]
+        weights = Variable(self._address(step) + first * 4)
+        start = self._kept[operand]
+        with code.loop(start, start + self._steps[operand].width * _BYTES, _BYTES) as address:
+            x = code.load(_VECTOR, address)
+            for at, total in enumerate(sums):
+                weight = code.load(F32, weights.value + 4 * at).splat(LANES)
+                total.value = _multiply_add(x, weight, total.value)
+            weights.value += 4 * step.pitch
+        for at, total in enumerate(sums):
+            code.store(total.value, target + (first + at) * _BYTES)
+
+
+def _multiply_add(a: Value, b: Value, c: Value) -> Value:
+    return a.code.intrinsic(f"llvm.fmuladd.v{LANES}f32", _VECTOR, a, b, c)
+
+
+def _divide(a: Value, b: Value) -> Value:
+    return Value(a.code, a.code.builder.fdiv(a.ir, b.ir))
+
+
+def _sigmoid(x: Value) -> Value:
+    """`exp(-x)` is `2 ** n * exp(r)` with `|r| < 0.35`, where seven terms of the series do."""
+    x = (x.like(-80) > x).select(x.like(-80), x)
+    x = (x.like(80) < x).select(x.like(80), x)
+    # Adding this leaves the rounded n in the lowest bits.
+    rounder = x.like(1.5 * 2**23)
+    shifted = _multiply_add(x, x.like(-1 / log(2)), rounder)
+    minus_r = _multiply_add(shifted - rounder, x.like(log(2)), x)
+    series = x.like(1 / factorial(6))
+    for power in range(5, -1, -1):
+        series = _multiply_add(series, minus_r, x.like((-1) ** power / factorial(power)))
+    scale = ((shifted.view(vector(I32, LANES)) + 127) << 23).view(_VECTOR)
+    return _divide(x.like(1), _multiply_add(series, scale, x.like(1)))
+
+
+_ARITHMETIC: dict[str, Callable[..., Value]] = {
+    "Add": lambda a, b: a + b,
+    "Sub": lambda a, b: a - b,
+    "Mul": lambda a, b: a * b,
+    "Div": _divide,
+    "Neg": lambda x: x * -1,
+    "Relu": lambda x: (x.like(0) > x).select(x.like(0), x),
+    "PRelu": lambda x, slope: (x > 0).select(x, x * slope),
+    "Sqrt": lambda x: x.code.intrinsic(f"llvm.sqrt.v{LANES}f32", _VECTOR, x),
+    "Sigmoid": _sigmoid,
+}
