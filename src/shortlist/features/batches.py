@@ -25,6 +25,8 @@ def check_size(events: int, fields: int = 0) -> None:
 
 def event_frame(events: Any) -> Frame:
     """From a table, one dict, or dicts that need not all have the same fields."""
+    if events is None:
+        raise InputError("expected events as a list of dicts or a table, found None")
     if isinstance(events, Mapping) and isinstance(events.get("action"), str):
         events = [events]
     if isinstance(events, list | tuple):

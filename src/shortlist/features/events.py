@@ -145,7 +145,8 @@ def _ids(column: Column) -> list[bytes]:
     """Ids stay as they are, unhashed: those made in order then share the store's pages."""
     values: Any = column
     if is_text(column):
-        ids: list[bytes] = values.fill_null("").view("large_binary").to_pylist()
+        encoded = values.fill_null("").view("large_binary")
+        ids: list[bytes] = encoded.to_numpy(zero_copy_only=False).tolist()
     else:
         codes = _present(as_codes(column, "id"), "id")
         exact = isinstance(column, np.ndarray) and column.dtype.kind == "f"

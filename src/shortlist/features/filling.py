@@ -11,7 +11,7 @@ from shortlist.features.catalogs import attribute_codes
 from shortlist.features.declarations import Declarations, Selection, Session
 from shortlist.features.events import find_field
 from shortlist.features.keys import ABSENT, as_codes, code_of
-from shortlist.features.matching import live_inputs
+from shortlist.features.matching import accepted_ids, live_inputs
 from shortlist.features.values import Catalog
 from shortlist.inputs.binding import Names, column_at
 from shortlist.inputs.frame import EMPTY, Array, Frame
@@ -87,10 +87,8 @@ class Gaps:
 
 def _fitted(values: Array, spec: Input, pad: int) -> Array:
     """An item that is newer than the model's embeddings must not fail its user's every request."""
-    if values.dtype.kind in "iu" and spec.dtype.startswith("int"):
-        limits = np.iinfo(spec.dtype)
-        low, high = spec.span or (limits.min, limits.max)
-        values = np.where((values < low) | (values > high), pad, values)
+    if values.dtype.kind in "iu" and (accepted := accepted_ids(spec)):
+        values = np.where((values < accepted[0]) | (values > accepted[1]), np.int64(pad), values)
     return values if spec.shape else values.reshape(())
 
 
@@ -98,8 +96,8 @@ def _counted(values: Array, spec: Input) -> Array:
     """A count that picks an embedding stops at the last one."""
     if not spec.dtype.startswith("int"):
         return values
-    limits = np.iinfo(spec.dtype)
-    return np.asarray(values.astype(np.int64).clip(*map(int, spec.span or (0, limits.max))))
+    low, high = spec.span or (0, np.iinfo(spec.dtype).max)
+    return np.asarray(values.clip(low, high), np.int64)
 
 
 class Filler:

@@ -11,6 +11,7 @@ import numpy as np
 from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
 from shortlist.errors import InputError
+from shortlist.inputs.casts import is_text
 from shortlist.inputs.frame import Array, Arrow, Column, Unreadable
 from shortlist.schema import Id
 
@@ -43,7 +44,8 @@ def as_codes(column: Column, name: str, texts: dict[int, str] | None = None) -> 
         if column.dtype != np.uint64:
             return column.astype(np.int64, copy=False)
     arrow: Arrow = column
-    values = arrow.tolist()
+    # numpy makes Python strings faster than Arrow does.
+    values = (arrow.to_numpy(zero_copy_only=False) if is_text(arrow) else arrow).tolist()
     codes = {value: code_of(value) for value in set(values)}
     if texts is not None:
         texts.update((code, str(v)) for v, code in codes.items() if str(v) != str(code))
@@ -54,7 +56,7 @@ def _whole(numbers: Array, name: str) -> Array:
     """pandas makes floats of a column of integers that has a gap."""
     missing = np.isnan(numbers)
     exact = 2.0 ** (np.finfo(numbers.dtype).nmant + 1)
-    wrong = ~missing & ((numbers != np.trunc(numbers)) | (np.abs(numbers) > exact))
+    wrong = ~missing & ((numbers != np.trunc(numbers)) | (np.abs(numbers) >= exact))
     if wrong.any():
         row = int(wrong.argmax())
         raise InputError(f"expected an integer or text, found the float {numbers[row]}", row, name)

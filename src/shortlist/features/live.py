@@ -37,7 +37,7 @@ class LiveFeatures:
     def __init__(self, state: State) -> None:
         self.declarations = state.declarations
         self._state, self._writer, self._upkeep = state, Writer(state), Upkeep(state)
-        self._hot, self._cold = Reader(state.hot), state.cold and Reader(state.cold)
+        self._hot, self._cold = Reader(state.hot), Reader(state.cold) if state.cold else None
         self._fillers: dict[int, Filler] = {}
 
     def filler(self, scorer: Scorer) -> Filler:

@@ -35,6 +35,13 @@ def live_inputs(declarations: Declarations, schema: Schema, catalog: Catalog) ->
     return matched
 
 
+def accepted_ids(spec: Input) -> tuple[float, float] | None:
+    """The range outside which an input refuses an integer. A tree's inputs refuse none."""
+    if spec.dtype.startswith("int"):
+        return spec.span or (np.iinfo(spec.dtype).min, np.iinfo(spec.dtype).max)
+    return spec.span if spec.shape else None
+
+
 def _check_spelling(inputs: list[str], unused: Collection[str], sent: Collection[str]) -> None:
     """An input that no feature fills is the caller's to send, unless it looks like a slip."""
     candidates = {fold(name): name for name in inputs if name not in sent}
@@ -89,6 +96,9 @@ def _wrong_type(feature: Feature, spec: Input, schema: Schema, catalog: Catalog)
             return "the model's item ids are text; give the session an integer attribute"
         whole = feature.value not in ("age", "watch_time")
         whole &= _example(feature, catalog).dtype.kind != "f"
+        low, high = accepted_ids(spec) or (feature.pad, feature.pad)
+        if whole and not low <= feature.pad <= high:
+            return f"expected a pad from {low:.0f} to {high:.0f}, found {feature.pad}"
         allowed = {"category"} if whole else set()
         allowed |= {"bool"} if feature.value == "mask" else set()
     else:

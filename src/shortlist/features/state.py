@@ -45,7 +45,8 @@ class Lookup:
         for at, (action, depth) in enumerate(depths.items()):
             parts = records[at], records[len(depths) + at], cold[at] if cold else b""
             recent[action] = sessions.recent(parts, depth, self._at)
-        rest, totals = islice(records, 2 * len(depths), None), {}
+        rest = islice(records, 2 * len(depths), None)
+        totals: dict[str, Array] = {}
         for by, keys in self._groups.items():
             counters = self._selection.counters[by]
             series = np.array([counter.series for counter in counters.values()], np.uint32)
@@ -111,6 +112,8 @@ class State:
 
     def upkeep(self, interval: float) -> Iterator[None]:
         """Expire and archive in short steps, unless some process began to within the interval."""
+        if not self.hot.local and self.cold is None:
+            return
         with self.hot.transaction() as transaction:
             if transaction.read([_DUTY])[0]:
                 return

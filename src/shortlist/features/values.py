@@ -91,7 +91,8 @@ def _entry_values(value: str, entries: Array, now: float | Array) -> Array:
         return np.maximum(np.expand_dims(now, -1) - entries["time"], 0).astype(np.float32)
     if value == "mask":
         return np.ones(entries.shape, np.float32)
-    return entries[value].astype(np.int64) if value == "plays" else entries[value]
+    stored: Array = entries[value]
+    return stored.astype(np.int64) if value == "plays" else stored
 
 
 def _attribute(

@@ -33,8 +33,9 @@ class _Transaction:
         self._inner = inner
 
     def read(self, keys: Sequence[bytes]) -> list[bytes]:
-        found, now = dict(self._inner.cursor().getmulti(keys)), _stamp(time.time())
-        return [value[_STAMP:] if value and value > now else b"" for value in map(found.get, keys)]
+        # `getmulti` leaves out absent keys, and matching up the rest costs more than it saves.
+        values, now = map(self._inner.get, keys), _stamp(time.time())
+        return [value[_STAMP:] if value and value > now else b"" for value in values]
 
     def write(self, keys: Sequence[bytes], values: Sequence[bytes], lifetime: float) -> None:
         stamp = _stamp(time.time() + lifetime)
