@@ -3,6 +3,7 @@
 import json
 import shutil
 import subprocess
+import time
 from types import SimpleNamespace
 
 import numpy as np
@@ -116,3 +117,17 @@ def test_a_network_by_ids(served, tmp_path):
         client.score("feed", columns, ids=ids, user=42)
     for name in "fresh_profiles", "unknown_ids":
         assert served.server.metric(f"shortlist_{name}_total", model="feed") == 1
+
+
+def test_live_features_and_the_request_log_are_wired_in(ranker, publish, tmp_path):
+    root, log = tmp_path / "repo", tmp_path / "log"
+    publish(root / "ranker" / "1", 1)
+    counter = '[counter.clicks]\naction = "click"\nby = ["item"]\nwindow = "1h"\n'
+    (root / "features.toml").write_text(counter)
+    table = pd.DataFrame(ranker.x[:2], columns=ranker.names).assign(clicks=[1, 0])
+    with serve(root, "--request-log", log) as server, shortlist.Client(server.address) as client:
+        assert "clicks" not in [spec.name for spec in client.describe("ranker").schema.inputs]
+        client.record([{"id": "e", "time": time.time(), "user": 1, "item": 7, "action": "click"}])
+        found = client.score("ranker", table.drop(columns="clicks"), ids=[7, 9], user=1)
+    assert_allclose(found, ranker.model.predict(table) + 1, atol=1e-5)
+    assert list(log.rglob("*.parquet"))

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+import grpc
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -10,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
+from shortlist import errors
 from shortlist.errors import InputError, TooLargeError
 from shortlist.inputs.request import Call, as_request
 from shortlist.results import Scores, rank
@@ -19,6 +21,7 @@ from shortlist.wire.descriptions import read_description, write_description
 from shortlist.wire.reader import CallReader
 from shortlist.wire.replies import read_ranking, read_scores, write_reply
 from shortlist.wire.requests import read_call, write_call
+from shortlist.wire.status import code_of, error_of
 
 MOST = 10_000
 COLUMNS = {
@@ -151,6 +154,17 @@ def test_replies():
     assert (ranking.ids, ranking.scored.tolist()) == ([9, 7, 8], [True, True, False])
     assert {name: getattr(ranking, name) for name in extras} == extras
     assert_array_equal(ranking.stages["first"], values[:, 0])
+
+
+@pytest.mark.parametrize(
+    "kind", [InputError, TooLargeError, errors.OverloadedError, errors.ExpiredError]
+)
+def test_an_error_keeps_its_kind(kind):
+    assert type(error_of(code_of(kind("why")), "why", "host:1")) is kind
+
+
+def test_a_call_that_grpc_turned_away_can_be_sent_elsewhere():
+    assert isinstance(error_of(grpc.StatusCode.CANCELLED, "", "host:1"), errors.UnavailableError)
 
 
 def test_descriptions():

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from time import monotonic
 from typing import TYPE_CHECKING, TypeVar
 
-from shortlist.errors import UnavailableError
 from shortlist.inputs.request import Call
 from shortlist.results import Ranking, Scorer, Scores, rank
 from shortlist.runtime.model import Model
@@ -47,7 +46,6 @@ class Core:
         self.settings = settings
         self.ready = True
         """False once the server is stopping."""
-        self.accepting = True
         self.tracer = extras.tracer
         self._repository, self._live, self._log = repository, extras.live, extras.log
         self._unrouted, _ = counts.open("model", "")
@@ -99,8 +97,6 @@ class Core:
         try:
             version = catalog.choose(call.model, call.version, request.user)
             counts, content = version.model_counts, version.content
-            if not self.accepting:
-                raise UnavailableError("the server is stopping; try another")
             scorer = content if isinstance(content, Model) else catalog.bind(content, request.user)
             if self._live is not None:
                 request, flags = await self._live.fill(request, scorer)

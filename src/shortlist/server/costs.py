@@ -11,7 +11,7 @@ class Costs:
 
     def __init__(self, measured: Mapping[int, float]) -> None:
         """`measured` is seconds by number of rows, from the warm-up, and may be empty."""
-        self._rates = [_UNTRIED_SECONDS / 2**size for size in range(_SIZES)]
+        self._rates: list[float] = [_UNTRIED_SECONDS / 2**size for size in range(_SIZES)]
         for rows, seconds in sorted(measured.items()):
             size = (rows + 1).bit_length()
             self._rates[size:] = [seconds / (rows + 1)] * (_SIZES - size)

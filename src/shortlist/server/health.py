@@ -37,5 +37,5 @@ def health_methods(core: Core, services: Collection[str]) -> dict[str, Any]:
                 return
             await asyncio.sleep(_WATCH_SECONDS)
 
-    watching = grpc.unary_stream_rpc_method_handler(watch, HealthCheckRequest.FromString)
+    watching: Any = grpc.unary_stream_rpc_method_handler(watch, HealthCheckRequest.FromString)
     return {"Check": unary(check), "Watch": watching}

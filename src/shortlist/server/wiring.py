@@ -28,8 +28,6 @@ from shortlist.server.security import Security
 from shortlist.server.settings import Settings
 from shortlist.wire import RANKER
 
-_LAST_CALL_SECONDS = 0.05
-
 
 def run_worker(settings: Settings, ports: Ports, work: Path, ready: Callable[[], None]) -> None:
     """`work` is a folder that all workers share. `ready` is called once both ports answer."""
@@ -65,9 +63,6 @@ async def _run(settings: Settings, ports: Ports, work: Path, ready: Callable[[],
         repository.stop()
         core.ready = False
         await asyncio.sleep(settings.drain_delay)
-        # gRPC cancels the calls that it has read but not handed over. Refuse those properly first.
-        core.accepting = False
-        await asyncio.sleep(_LAST_CALL_SECONDS)
         closing = asyncio.create_task(http.cleanup())
         await asyncio.gather(
             server.stop(settings.drain_seconds),

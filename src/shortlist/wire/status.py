@@ -26,6 +26,11 @@ def error_of(code: StatusCode, details: str, address: str) -> errors.ShortlistEr
     if code == StatusCode.RESOURCE_EXHAUSTED and "larger than max" in details:
         # gRPC itself refuses a large message, with the code that otherwise means overload.
         return errors.TooLargeError(f"the message is too large ({details}); split the request")
+    if code == StatusCode.CANCELLED:
+        # This is how gRPC turns away a call that it has not handed to the server yet.
+        return errors.UnavailableError(
+            f"{address} did not take the call: it is stopping or overloaded, or this client closed"
+        )
     if code == StatusCode.UNAVAILABLE:
         details = f"{address} is unavailable: {details}"
     return _ERRORS.get(code, errors.ShortlistError)(details)
