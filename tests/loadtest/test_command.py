@@ -14,6 +14,7 @@ import shortlist
 from shortlist.client.connection import Connection
 from shortlist.loadtest import GrpcTarget, Harness, Load, summarise
 from shortlist.loadtest.workload import Workload
+from shortlist.wire.requests import read_call
 from tests.support.profiles import Catalogue
 from tests.support.servers import serve
 
@@ -84,6 +85,16 @@ def test_a_test_that_cannot_run_says_why_and_keeps_the_old_report(
     done = loadtest(server, *flags, "--json", tmp_path / "old.json", token=token)
     assert done.returncode == 1 and cause in done.stderr and done.stderr.count("\n") == 1
     assert [path.read_text() for path in tmp_path.iterdir()] == ["kept"]
+
+
+def test_ids_are_made_up_only_for_a_model_that_stores_none(server):
+    with shortlist.Client(server.address, token=TOKEN) as client:
+        plain, feed = (
+            Workload(name, ids=5).traffic(client.describe(name))[0] for name in ("ranker", "feed")
+        )
+    request = read_call(plain.messages[0], 100).request
+    assert {request.user, *request.ids.tolist()} == set(range(5))
+    assert read_call(feed.messages[0], 100).request.user.startswith("u")
 
 
 def test_a_server_paused_for_a_second_shows_in_the_tail(server):

@@ -44,6 +44,9 @@ def command(
     connections: Annotated[int, Option(help="Shared out among the processes.")] = 8,
     processes: Annotated[int, Option(help="Generator processes.")] = 1,
     candidates: Annotated[int, Option(help="Per request, unless a file's groups decide.")] = 100,
+    ids: Annotated[
+        int, Option(metavar="N", help="Send made-up item and user ids below N, for live features.")
+    ] = 0,
     top_k: Annotated[int | None, Option(help="Call Rank for this many, not Score.")] = None,
     output: Annotated[str | None, Option(help="The model's output to rank by.")] = None,
     replay: Annotated[
@@ -106,7 +109,7 @@ def command(
     if group and not replay:
         raise InputError("--group names a column of the file to replay; give --replay too")
     source = Replay(replay, reading, group) if replay else None
-    workload = Workload(model, version, candidates, seed, top_k, output, source)
+    workload = Workload(model, version, candidates, seed, top_k, output, source, ids)
     connection = Connection(address, token=token, tls=tls, ca=ca, cert=cert, key=key)
     if json and json == html:
         raise InputError(f"--json and --html both name {json}; give each a file of its own")

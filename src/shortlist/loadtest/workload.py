@@ -1,6 +1,6 @@
 """Turns what the user asked for into messages for a served model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from shortlist.errors import InputError
 from shortlist.inputs.request import Call, Request
@@ -28,9 +28,12 @@ class Workload:
     """If set, calls go to Rank instead of Score."""
     output: str | None = None
     replay: Replay | None = None
+    ids: int = 0
+    """Where the model stores no profiles, ids are made up below this, for its live features."""
 
     def __post_init__(self) -> None:
         check_range("number of candidates", self.candidates, 1, 1_000_000)
+        check_range("number of ids", self.ids, 0, 1_000_000)
         check_range("seed", self.seed, 0, 2**32)
         if self.output is not None and self.top_k is None:
             raise InputError("--output names the output to rank by; give --top-k too")
@@ -56,5 +59,11 @@ class Workload:
         width = 1 + sum(abs(spec.width) for spec in description.schema.scoped("candidate"))
         check_range("number of candidates", self.candidates, 1, MAX_VALUES // width)
         count = min(max(SYNTHETIC_VALUES // (self.candidates * width), 1), SYNTHETIC_REQUESTS)
+        made_up = tuple(range(self.ids))
+        description = replace(
+            description,
+            item_ids=description.item_ids if description.schema.item_key else made_up,
+            user_ids=description.user_ids if description.schema.user_key else made_up,
+        )
         first = self.seed * SYNTHETIC_REQUESTS
         return [synthetic_request(description, self.candidates, first + n) for n in range(count)]
