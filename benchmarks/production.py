@@ -144,7 +144,9 @@ def sigterm(bench: Bench) -> Iterator[Finding]:
     with bench.serving(NETWORK, "--drain-delay", str(Settings.drain_delay)) as (server, loader, _):
         stopped = trials.terminate(server, loader)
     yield Finding("calls in flight at the signal", int(stopped.in_flight().sum()), at_least=1)
-    yield Finding("accepted calls not answered", int(stopped.lost().sum()), at_most=0)
+    yield Finding(
+        "calls lost: failed, unless turned away after it", int(stopped.lost().sum()), at_most=0
+    )
     cancelled = int(stopped.run.samples.having("CANCELLED").sum())
     yield Finding("later calls that gRPC cancelled as the port closed", cancelled)
     yield Finding("exit code", abs(server.process.returncode), at_most=0)

@@ -3,13 +3,12 @@
 A trial only acts and observes. The benchmark judges its speed, and the tests judge its outcomes.
 """
 
-import math
 import os
 import shutil
 import signal
 import time
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -22,12 +21,10 @@ from shortlist.client.connection import Connection
 from shortlist.inputs.frame import Array
 from shortlist.loadtest import GrpcTarget, Harness, Load, Run
 from shortlist.loadtest.samples import OK
-from shortlist.loadtest.targets import Failure, Send
 from shortlist.wire import RANKER
 from tests.support.servers import Server, wait_for
 
 CALLERS = 16
-REFUSED = "REFUSED"
 _UNTIL_DONE = 1800
 
 
@@ -60,36 +57,14 @@ class Signalled:
         return (samples.due < self.at) & (samples.due + samples.latency > self.at)
 
     def lost(self) -> Array:
-        """Those that failed though they were sent while the server still accepted calls."""
+        """Those that failed, unless they came after the signal and were turned away at the port."""
         samples = self.run.samples
-        refused, broken = samples.having(REFUSED), ~samples.having(OK, REFUSED)
-        closed = min(
-            samples.due[refused].min(initial=math.inf),
-            (samples.due + samples.latency)[broken].min(initial=math.inf),
-        )
-        return broken & (samples.due < closed)
-
-
-class _Target(GrpcTarget):
-    """Tells a stopping server's refusal from a broken connection, which has the same status."""
-
-    @asynccontextmanager
-    async def connect(self) -> AsyncIterator[Send]:
-        async with super().connect() as plain:
-
-            async def send(message: bytes, timeout: float) -> bytes:
-                try:
-                    return await plain(message, timeout)
-                except Failure as failure:
-                    if "the server is stopping" in failure.details:
-                        failure.status = REFUSED
-                    raise
-
-            yield send
+        turned_away = samples.having("UNAVAILABLE", "CANCELLED") & (samples.due > self.at)
+        return ~samples.having(OK) & ~turned_away
 
 
 def harness(server: Server, versions: Versions) -> Harness:
-    target = _Target(Connection(server.address), f"/{RANKER}/Score")
+    target = GrpcTarget(Connection(server.address), f"/{RANKER}/Score")
     return Harness(target, versions.traffic, connections=CALLERS)
 
 

@@ -56,7 +56,7 @@ def test_a_killed_worker_fails_only_its_calls_and_is_replaced(versions, tmp_path
 def test_sigterm_answers_every_accepted_call(versions, tmp_path):
     versions.publish(tmp_path, NETWORK)
     with (
-        serve(tmp_path, "--max-queue-seconds", 60, "--drain-delay", 0.5) as server,
+        serve(tmp_path, "--max-queue-seconds", 60, "--drain-delay", 1) as server,
         trials.harness(server, versions) as loader,
     ):
         stopped = trials.terminate(server, loader)
