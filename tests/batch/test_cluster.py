@@ -69,12 +69,11 @@ def test_id_tables_are_built_on_the_cluster(tmp_path, mapper, ranker, rows):
 
 
 def test_a_local_cluster_keeps_to_loopback_without_the_dashboard(mapper):
-    children = [child for child in psutil.Process().children(True) if child.status() != "zombie"]
+    children = [child for child in psutil.Process().children() if child.status() != "zombie"]
     (raylet,) = (child for child in children if child.name() == "raylet")
     assert {c.laddr.ip for c in raylet.net_connections()} <= {
         "127.0.0.1",
         "::ffff:127.0.0.1",
         "::1",
     }
-    servers = [*psutil.Process().children()]
-    assert not any("dashboard.py" in word for s in servers if s in children for word in s.cmdline())
+    assert not any("dashboard.py" in word for child in children for word in child.cmdline())

@@ -30,7 +30,7 @@ def test_score_prints_rows_and_draws_its_bar_on_the_terminal(tmp_path, ranker, r
     options = "--group", "query", "--top-k", 1, "--keep", "query"
     result = shortlist("score", ranker.path, tmp_path / "in.csv", *options, stderr=terminal)
     os.close(terminal)
-    with open(screen, "rb", buffering=0) as drawn:
+    with os.fdopen(screen, "rb", buffering=0) as drawn:
         assert b"Scoring" in drawn.read(4096)
     found = pd.read_csv(io.StringIO(result.stdout)).sort_values("query")
     np.testing.assert_allclose(found.score, ranker.scores.reshape(-1, 10).max(axis=0), atol=1e-6)

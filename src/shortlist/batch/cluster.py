@@ -5,7 +5,7 @@ import os
 import pickle
 import secrets
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 from unittest.mock import patch
@@ -32,28 +32,27 @@ _opened: dict[str, Any] = {}
 def ray_mapper(address: str) -> Iterator[Mapper]:
     """On the cluster at `address`, or on one started for the occasion if that is "local"."""
     here = address == "local" or address.startswith(("127.0.0.1:", "localhost:"))
-    with patch.dict(os.environ, _QUIET | (_LOOPBACK if here else {})):
+    with patch.dict(os.environ, _QUIET | (_LOOPBACK if here else {})), ExitStack() as stack:
         try:
             import ray.data
         except ImportError:
             raise InputError("--ray needs Ray; install shortlist[ray]") from None
+        if ray.is_initialized():
+            raise InputError("this process is connected to Ray already; call ray.shutdown() first")
+        if here:
+            # Ray read its variable when it was first imported, which may have been earlier.
+            stack.enter_context(patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
+        stack.callback(ray.shutdown)
+        _connect(ray, address)
+        ray.data.DataContext.get_current().execution_options.preserve_order = True
+        logging.getLogger("ray.data").setLevel(logging.ERROR)
         try:
-            _connect(ray, address, here)
-            context = ray.data.DataContext.get_current()
-            context.execution_options.preserve_order = True
-            logging.getLogger("ray.data").setLevel(logging.ERROR)
             yield partial(_map, ray)
         except ray.exceptions.RayError as error:
             raise UnavailableError(f"the Ray job failed: {str(error)[-500:]}") from error
-        finally:
-            ray.shutdown()
 
 
-def _connect(ray: Any, address: str, here: bool) -> None:
-    if here and ray._private.ray_constants.ENABLE_RAY_CLUSTER:
-        raise InputError(
-            "Ray was imported already, and would not keep to loopback; import it later"
-        )
+def _connect(ray: Any, address: str) -> None:
     local = {
         "num_cpus": cores(),
         "num_gpus": 0,

@@ -72,7 +72,8 @@ def _deal(chunks: Iterable[Scored], output: int, log: IO[bytes], buckets: list[I
 def _homes(groups: Arrow) -> Array:
     distinct = groups.dictionary_encode()
     homes = [hash(str(group)) % BUCKETS for group in distinct.dictionary.to_pylist()]
-    return np.array(homes, np.uint8)[distinct.indices.to_numpy()]
+    rows: Array = distinct.indices.to_numpy()
+    return np.array(homes, np.uint8)[rows]
 
 
 def _flush(pending: list[Arrow], buckets: list[IO[bytes]]) -> None:

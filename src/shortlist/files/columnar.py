@@ -78,7 +78,8 @@ class _RowGroup:
         ):
             for data in file.iter_batches(self.step, [self.index], list(types)):
                 rows = range(first, first := first + data.num_rows)
-                data = data.select(list(types))
+                # Arrow takes the name "a.b" also for the field b of a struct a.
+                data = data if data.num_columns == len(types) else data.select(list(types))
                 yield partial(
                     Chunk, str(self.name), rows, data=data, size=len(rows) * self.row_size
                 )

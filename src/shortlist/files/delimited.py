@@ -87,7 +87,7 @@ class _Part:
             _note_once(f"{self.block.file}: skipping the rows in which every cell is empty")
 
     def _ends_in_total(self, records: Arrow) -> bool:
-        """Whether the last row starts with "Total" where ids or a gap in the row show it is none."""
+        """A last row that starts with "Total", under numbered ids or with cells left empty."""
         if len(records) < 2 or not _TOTAL.match(records[-1].as_py()):
             return False
         above, last = csv.reader(records[-2:].to_pylist(), delimiter=self.dialect.separator)

@@ -149,28 +149,22 @@ class _Typed:
 
     def loaders(self, types: Types) -> Iterator[Loader]:
         own = {name: kind for name, kind in types.items() if name not in self.constants}
-        wanted = [self.stored[name] if kind is None else kind for name, kind in types.items()]
+        wanted = pa.schema([(n, self.stored[n] if k is None else k) for n, k in types.items()])
+        texts = {name for name, kind in types.items() if kind is not None and kind == TEXT}
         for load in self.part.loaders(own):
-            yield partial(self._load, load, types, wanted)
+            yield partial(self._load, load, wanted, texts)
 
-    def _load(self, load: Loader, types: Types, wanted: list[Arrow]) -> Chunk:
+    def _load(self, load: Loader, wanted: Arrow, texts: set[str]) -> Chunk:
         chunk = load()
-        data = chunk.data
-        for position, name in enumerate(types if self.constants else ()):
-            if name in self.constants:
-                column = pa.repeat(pa.scalar(self.constants[name], TEXT), data.num_rows)
-                data = data.add_column(position, name, column)
-        changes = {
-            name: kind
-            for (name, asked), kind, found in zip(
-                types.items(), wanted, data.schema.types, strict=True
-            )
-            if found != kind or (asked is not None and asked == TEXT)
-        }
-        if changes:
-            columns = dict(zip(types, data.columns, strict=True))
-            with chunk.located():
-                for name, kind in changes.items():
-                    columns[name] = convert(columns[name], kind, name, self.options, self.decimal)
-            data = batch_of(columns, data.num_rows)
-        return replace(chunk, data=data)
+        if not texts and chunk.data.schema.equals(wanted):
+            return chunk
+        rows = chunk.data.num_rows
+        found = dict(zip(chunk.data.schema.names, chunk.data.columns, strict=True))
+        found |= {k: pa.repeat(pa.scalar(v, TEXT), rows) for k, v in self.constants.items()}
+        columns = {}
+        with chunk.located():
+            for name, kind in zip(wanted.names, wanted.types, strict=True):
+                columns[name] = column = found[name]
+                if column.type != kind or name in texts:
+                    columns[name] = convert(column, kind, name, self.options, self.decimal)
+        return replace(chunk, data=batch_of(columns, rows))
