@@ -129,6 +129,7 @@ def test_options_that_do_not_fit(catalogue, tmp_path):
         ({"items": {"item_id": [1], "title": ["x"]}}, "no column of the items table"),
         ({"items": {**items, "query_len": [1, 2]}}, "'query_len' is in both"),
         ({"items": {**items, "item_id": [1.5, 2.5]}}, "integers or strings"),
+        ({"items": save({**items, "item_id": [1.0, 2.0]}, tmp_path / "a.csv")}, "like 7.0"),
         ({"items": tmp_path / "absent.csv"}, "absent.csv"),
         ({"context": ["hour"]}, "'hour'"),
         ({"users": None, "default_user": {"query_len": 1}}, "needs a table of users"),
@@ -143,7 +144,7 @@ def test_options_that_do_not_fit(catalogue, tmp_path):
 
 
 def test_attributes_of_a_csv_file(catalogue, tmp_path):
-    more = {"author": range(2**60, 2**60 + 600), "price": [1] * 599 + [0.5], "tags": ["1 2"] * 600}
+    more = {"clicks": range(2**60, 2**60 + 600), "price": [1] * 599 + [0.5], "tags": ["1 2"] * 600}
     items = save({**catalogue.items([0] * 600, range(600)), **more}, tmp_path / "items.csv")
     names = [*more, "item_id"]
     model = catalogue.compile(tmp_path / "bundle", items=items, attributes=names)

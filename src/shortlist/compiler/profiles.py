@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from shortlist import files
 from shortlist.compiler.sources import Profiles, locate
@@ -81,6 +82,9 @@ class TableBuilder:
                     self.add_encoded(encoded.ids, encoded.tensors, encoded.attributes)
                 self._places.append(encoded.place)
                 advance(encoded.size)
+        if _is_delimited(table) and self._ids and all(map(_written_as_floats, self._ids)):
+            reason = "found ids written like 7.0, which may have lost digits; save them as integers"
+            raise locate(self._places, InputError(reason, 0, self._step.key))
         return list(self._ids)
 
     def add_encoded(
@@ -105,7 +109,10 @@ class TableBuilder:
         inputs = [spec for spec in step.bundle.schema.scoped(step.scope) if spec.used]
         # The key is not parsed, so that an id keeps its leading zeros.
         as_id = files.TEXT if is_string(table.schema.field(key).type) else None
-        return {**table.types_for(step.attributes), **table.types_for(inputs), key: as_id}
+        # A column with two uses is read for the later, which keeps more of what was written.
+        categories = [spec for spec in inputs if spec.dtype == "category"]
+        types = table.types_for(inputs) | table.types_for(step.attributes)
+        return {**types, **table.types_for(categories), key: as_id}
 
     def _index(self, integers: bool) -> Index:
         try:
@@ -120,10 +127,17 @@ def store_profiles(bundle: Bundle, source: Profiles, folder: Path, mapper: Mappe
     default = None if source.default is None else _default(step, source.default)
     builder = TableBuilder(step, folder)
     builder.add(source.table, mapper)
-    # In a delimited file all is text, so only the ids themselves can say that they are integers.
     stored = source.table.schema.field(source.table.require(source.key)).type
-    integers = not is_string(stored) or source.table.sources[0].format == "csv"
-    return builder.finish(integers, default)
+    return builder.finish(not is_string(stored) or _is_delimited(source.table), default)
+
+
+def _is_delimited(table: files.Table) -> bool:
+    """There all is text, so only the ids themselves can say that they are integers."""
+    return table.sources[0].format == "csv"
+
+
+def _written_as_floats(ids: Ids) -> bool:
+    return bool(pc.all(pc.match_substring_regex(ids, r"^-?\d+\.0+$")).as_py())
 
 
 def _default(step: Step, table: files.Table) -> dict[str, Array]:
@@ -153,7 +167,6 @@ def _attribute(profiles: Frame, spec: Input) -> Array:
     column = profiles.column(column_position(profiles.names, spec.name, "an attribute"))
     # It is still text if it is also the id, or a category of the model.
     if is_text(column):
-        column = from_arrow(
-            convert(column, input_type(spec, files.TEXT), spec.name, files.Options())
-        )
+        kind = input_type(spec, files.TEXT)
+        column = from_arrow(convert(column, kind, spec.name, files.Options()))
     return as_tensor(column, spec)

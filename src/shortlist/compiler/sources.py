@@ -108,7 +108,7 @@ def _first_rows(table: Table, count: int) -> Frame:
     return as_frame(pa.record_batch(columns, names=table.names))
 
 
-def _guessed(column: Arrow, decimal: str) -> Arrow:
+def _guessed(column: Arrow, decimal: str | None) -> Arrow:
     for kind in _GUESSES if is_string(column.type) else ():
         with suppress(InputError):
             return convert(column, kind, "", Options(), decimal)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from shortlist.errors import InputError, some
-from shortlist.inputs.frame import Array
+from shortlist.inputs.frame import Array, Arrow
 from shortlist.results import ids_at
 from shortlist.runtime.kernels.hashing import hash_text
 from shortlist.runtime.kernels.slots import build_slots, find_rows
@@ -35,7 +35,7 @@ class Index:
         text = as_text(ids)
         rows = find_rows(self.slots, hash_text(text))
         # Two texts can share a hash, so only the text itself says whose row this is.
-        stored = self.ids.take(np.maximum(rows, 0))
+        stored: Arrow = self.ids.take(np.maximum(rows, 0))
         if stored.equals(text):
             return rows
         return np.where(pc.equal(stored, text).to_numpy(zero_copy_only=False), rows, -1)
