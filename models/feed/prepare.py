@@ -1,0 +1,98 @@
+"""Turns a log and profiles into events and point-in-time training rows."""
+
+import argparse
+import shutil
+import sys
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[2]))
+
+import numpy as np
+import pyarrow as pa
+
+from models.feed import kuairand
+from models.feed.dataset import TASKS, Columns, take, write_columns
+from models.feed.generate import generate
+from models.feed.params import HERE, Params, command_line, read_params
+from shortlist.errors import ShortlistError
+from shortlist.features.declarations import FEATURES_FILE
+from shortlist.features.history import replay
+
+ACTIONS = ("view", *TASKS)
+
+
+def prepare(
+    data: Path | None,
+    out: Path,
+    params: Params,
+    content: str | None = None,
+    content_file: Path | None = None,
+) -> None:
+    if data is None:
+        generate(data := out / "generated")
+        content = content or "content"
+    log = kuairand.read_log(data)
+    users = kuairand.read_users(data, log["user_id"])
+    items = kuairand.read_items(data, log["item_id"])
+    if content or content_file:
+        source = content_file or data / kuairand.VIDEOS
+        items["content"] = kuairand.read_content(source, content or "content", items["item_id"])
+
+    events = events_of(log)
+    rows = {name: log[name] for name in ("time", "user_id", "item_id", "tab", *TASKS)}
+    hours = (log["time"] / 3600 + params.utc_offset_hours).astype(np.int64)
+    rows["day"], rows["hour"] = np.divmod(hours, 24)
+    rows |= replay(HERE / FEATURES_FILE, events, rows, items=items)
+
+    for name, table in {"users": users, "items": items, "events": events, "rows": rows}.items():
+        write_columns(out / f"{name}.parquet", table)
+    shutil.copyfile(HERE / FEATURES_FILE, out / FEATURES_FILE)
+    print(f"{out}: {len(hours):,} impressions and {len(events['time']):,} events")
+
+
+def events_of(log: Columns) -> Columns:
+    """An event is dated when the watching ends: until then, nobody knows how it went."""
+    rows, actions = np.column_stack([np.ones(len(log["time"])), *map(log.get, TASKS)]).nonzero()
+    plays = np.ceil(log["watch_time"] / np.where(log["duration"] > 0, log["duration"], np.inf))
+    fields = {
+        "time": log["time"] + log["watch_time"],
+        "user": log["user_id"],
+        "item": log["item_id"],
+        "watch_time": log["watch_time"],
+        "plays": plays,
+        "finished": (log["duration"] > 0) & (log["watch_time"] >= log["duration"]),
+        "liked": log["like"],
+        "shared": log["shared"],
+    }
+    return take(fields, rows) | {"action": pa.array(ACTIONS).take(actions)}
+
+
+def add_data_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--data",
+        type=lambda text: Path(text) if text else None,
+        metavar="DIR",
+        help="KuaiRand's files. By default, generated data.",
+    )
+    parser.add_argument("--content", metavar="COLUMN", help="A list column of content vectors.")
+    parser.add_argument(
+        "--content-file",
+        type=Path,
+        metavar="FILE",
+        help="A table with video_id and that column, if the table of videos lacks it.",
+    )
+
+
+def main() -> None:
+    parser = command_line(__doc__)
+    add_data_options(parser)
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR")
+    args = parser.parse_args()
+    prepare(args.data, args.out, read_params(args.params), args.content, args.content_file)
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except ShortlistError as error:
+        sys.exit(f"error: {error}")

@@ -1,0 +1,65 @@
+"""Trains the pre-ranker and the ranker on prepared rows, or goes on from a checkpoint."""
+
+import json
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[2]))
+
+from models.feed import checkpoint
+from models.feed.dataset import Dataset, read_dataset
+from models.feed.learner import quality
+from models.feed.params import HERE, Params, command_line, read_params
+from shortlist.errors import InputError, ShortlistError
+
+
+def train(data: Dataset, out: Path, params: Params, resume: Path | None = None) -> None:
+    state = checkpoint.load(resume, data) if resume else checkpoint.start(params, data)
+    if changed := [
+        name
+        for name, _ in params
+        if name != "held_out_days" and getattr(params, name) != getattr(state.params, name)
+    ]:
+        raise InputError(
+            f"{resume} was trained with another {', '.join(changed)}; "
+            "give the same parameters, or train from the start"
+        )
+    past, held_out = data.split(params.held_out_days)
+    new = past.take(past.rows["time"] > state.until)
+    if not len(new):
+        raise InputError(f"{resume} has seen all these rows; add a day, or hold out fewer")
+
+    metrics = {}
+    for name, learner in state.learners.items():
+        for day, loss in learner.learn(new):
+            print(f"{name} {day}: log loss {loss:.4f}", flush=True)
+        if len(held_out):
+            metrics[name] = quality(held_out, learner.predict(held_out), learner.network.tasks)
+        for task, found in metrics.get(name, {}).items():
+            print(
+                f"{name} {task}: held-out AUC {found['auc']:.4f}, per user {found['user_auc']:.4f}"
+            )
+
+    state = replace(state, params=params, until=float(new.rows["time"][-1]), provenance={})
+    checkpoint.save(state, out, data)
+    (out / "metrics.json").write_text(json.dumps(metrics, indent=1) + "\n")
+
+
+def main() -> None:
+    parser = command_line(__doc__)
+    parser.add_argument("--rows", type=Path, required=True, metavar="DIR", help="From prepare.py.")
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR")
+    parser.add_argument("--resume", type=Path, metavar="DIR", help="An earlier run's --out.")
+    parser.add_argument("--held-out-days", type=int, metavar="N", help="0 trains on every row.")
+    parser.add_argument("--seed", type=int)
+    args = parser.parse_args()
+    params = read_params(args.params).but(held_out_days=args.held_out_days, seed=args.seed)
+    train(read_dataset(args.rows), args.out, params, args.resume)
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except ShortlistError as error:
+        sys.exit(f"error: {error}")
