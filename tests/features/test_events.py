@@ -64,10 +64,11 @@ def test_spellings_of_one_value_agree():
         [
             GOOD | {"shop": long, "liked": True, "note": object()},
             GOOD | {"shop": str(long), "liked": 0.0, "time": "2022-04-15T07:20:00+02:00"},
-            GOOD | {"user": "1", "item": "02"},
+            GOOD | {"user": "1", "item": "02", "action": "Buy"},
         ]
     )
     assert events.codes["shop"].tolist() == [long, long, ABSENT]
+    assert events.of("buy").all()
     assert events.codes["user"].tolist() == [1, 1, 1]
     assert events.amounts["liked"].tolist() == [1, 0, 0]
     assert (events.times == 1650000000).all()

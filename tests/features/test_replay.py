@@ -25,7 +25,7 @@ counter.user_tab_3d = {action = "view", by = ["user", "tab"], window = "3d"}
 """
 DECLARED = declare(FEATURES)
 T = 1_650_000_000
-CSV = f"time,user,item,action,tab\n{T + 60},1,8,click,a\n{T},1,7,click,a\n{T + 60},1,7,view,a\n"
+CSV = f"time,user,item,action,tab\n{T + 60},1,8,click,a\n{T},1,7,click,a\n{T + 60},1,7.0,view,a\n"
 
 
 def test_a_row_sees_neither_itself_nor_the_future():

@@ -300,6 +300,7 @@ def test_a_log_replays_to_the_served_scores_and_joins_with_later_events(feed, tm
         client.record([event(item=9, author=9), event("like", item=7), event(user=2, item=7)])
         second = client.rank("feed", bids, ids=[7, 8, 9, 10], user=1, top_k=2)
         client.score("feed", ids=[7], user="guest", context={"bid": 1})
+        piped = client.rank("cascade", bids, ids=[7, 8, 9, 10], user=3)
         fresh = {"item_id": [1000], "quality": [0.8]}
         client.score("feed", ids=[1000], items=fresh, context={"bid": 1, "author": 1})
 
@@ -309,6 +310,12 @@ def test_a_log_replays_to_the_served_scores_and_joins_with_later_events(feed, tm
         rows = pd.read_parquet(scored)
         assert len(rows) in (8, 1)
         np.testing.assert_array_equal(rows.score, rows.served_score)
+
+    rows = (
+        pd.read_parquet(log / "cascade/1").dropna(subset="served_rank").sort_values("served_rank")
+    )
+    np.testing.assert_array_equal(rows.served_score, piped.scores)
+    assert rows.served_versions.unique().tolist() == ["cascade:1 feed:1"]
 
     command("samples", log, "-o", tmp_path / "rows.parquet")
     rows = pd.read_parquet(tmp_path / "rows.parquet").query("user_id == '1'")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from shortlist.cli import _events, _reading
-from shortlist.errors import InputError
+from shortlist.errors import InputError, some
 
 if TYPE_CHECKING:
     from shortlist.features.declarations import Declarations
@@ -73,6 +73,8 @@ def command(
             declarations, record = declare(client.declarations()), client.record
         done = ingest(EventFile(file, declarations, reading), record, shift_to_now)
     print(f"recorded {done.recorded:,} events, and left out {done.duplicates:,} seen before")
+    if unused := done.actions - declarations.actions:
+        print(f"no feature uses the actions {some(sorted(unused), 20)}")
     _remark_on_age(done.newest, declarations)
 
 

@@ -39,6 +39,7 @@ def command(
     from shortlist.features.declarations import Declarations
     from shortlist.features.event_files import EventFile
     from shortlist.features.event_log import find_events
+    from shortlist.features.keys import plain_action
     from shortlist.features.samples import Labelling, write_samples
 
     reading = _events.reading(
@@ -46,12 +47,13 @@ def command(
     )
     seconds = _events.duration(window, "--window")
     found = EventFile(events or find_events(log), Declarations(), reading).read()
-    if unknown := {*(label or ()), *([shown] if shown else ())} - found.actions:
+    labels, shown = list(map(plain_action, label or ())), shown and plain_action(shown)
+    if unknown := {*labels, *([shown] if shown else ())} - found.actions:
         raise InputError(
             f"expected one of the events' actions ({some(sorted(found.actions), 20) or 'none'}), "
             f"found {some(sorted(unknown))}"
         )
-    labelling = Labelling(label or sorted(found.actions), seconds, shown)
+    labelling = Labelling(labels or sorted(found.actions), seconds, shown)
     tally = write_samples(log, found, labelling, output)
     counts = "".join(f", {count:,} with {name}" for name, count in tally.positives.items())
     print(f"wrote {tally.rows:,} rows{counts}", file=sys.stderr)

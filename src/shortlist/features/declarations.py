@@ -22,6 +22,7 @@ from pydantic import (
 from shortlist.errors import InputError, some
 from shortlist.features.buckets import LONGEST_WINDOW, SHORTEST_WINDOW, series_mark
 from shortlist.features.durations import DAY, seconds
+from shortlist.features.keys import plain_action
 from shortlist.schema import fold
 
 FEATURES_FILE = "features.toml"
@@ -45,6 +46,7 @@ def _window(length: float) -> float:
 
 Name = Annotated[str, Field(min_length=1, max_length=200)]
 Names = Annotated[tuple[Name, ...], BeforeValidator(_listed)]
+Action = Annotated[Name, AfterValidator(plain_action)]
 Duration = Annotated[float, BeforeValidator(seconds), Field(ge=1, le=3650 * DAY)]
 By = tuple[str, ...]
 
@@ -56,7 +58,7 @@ class _Table(BaseModel):
 class Session(_Table):
     """One value for each of the user's latest events of an action, newest first."""
 
-    action: Name
+    action: Action
     length: Annotated[int, Field(ge=1, le=LONGEST_SESSION)]
     value: Literal["item", "code", "mask", "age", "watch_time", "plays"] = "item"
     attribute: Name | None = None
@@ -71,7 +73,7 @@ class Session(_Table):
 
 
 class Counter(_Table):
-    action: Annotated[Names, Field(min_length=1)]
+    action: Annotated[tuple[Action, ...], BeforeValidator(_listed), Field(min_length=1)]
     by: Annotated[Names, Field(max_length=8), AfterValidator(_in_key_order)]
     window: Annotated[Duration, AfterValidator(_window)]
     sum: Name | None = None
@@ -145,6 +147,10 @@ class Declarations(_Table):
     @cached_property
     def everything(self) -> Selection:
         return self.select([*self.session, *self.counter, *self.rate])
+
+    @cached_property
+    def actions(self) -> frozenset[str]:
+        return frozenset(self.everything.depths).union(*(c.action for c in self.counter.values()))
 
     @cached_property
     def alone(self) -> dict[str, Selection]:

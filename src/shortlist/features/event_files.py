@@ -23,6 +23,8 @@ from shortlist.inputs.frame import EMPTY, Array, Arrow, Column, Frame, take
 PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _OTHER_NAMES = {"user": "user_id", "item": "item_id", "id": "event_id", "time": "timestamp"}
 _NESTED = "fields"
+_WHOLE = r"^(-?[0-9]{1,15})\.0$"
+"""How pandas writes the integers of a column that has a gap."""
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,10 @@ class EventFile:
             return self._seconds(column)
         if name in self._numbers:
             return self._floats(column, name)
-        return from_arrow(pc.utf8_trim_whitespace(column) if is_string(column.type) else column)
+        if is_string(column.type):
+            column = pc.utf8_trim_whitespace(column.cast(TEXT))
+            column = pc.replace_substring_regex(column, _WHOLE, r"\1")
+        return from_arrow(column)
 
     def _floats(self, column: Arrow, name: str) -> Array:
         decimal = self.table.sources[0].decimal

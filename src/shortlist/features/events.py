@@ -9,7 +9,7 @@ import numpy as np
 
 from shortlist.errors import InputError, some
 from shortlist.features.declarations import Counter, Declarations
-from shortlist.features.keys import ABSENT, Texts, as_codes, code_of, spelled
+from shortlist.features.keys import ABSENT, Texts, as_codes, code_of, plain_action, spelled
 from shortlist.features.times import as_seconds, check_times
 from shortlist.inputs.binding import Names
 from shortlist.inputs.casts import as_numbers, is_text
@@ -124,7 +124,10 @@ def read_events(frame: Frame, declarations: Declarations) -> Events:
         name: _present(as_codes(columns.require(name), name, spellings[name]), name)
         for name in _REQUIRED
     }
-    texts, actions = spellings["item"], spelled(np.unique(codes["action"]), spellings["action"])
+    texts = spellings["item"]
+    distinct, places = np.unique(codes["action"], return_inverse=True)
+    actions = list(map(plain_action, spelled(distinct, spellings["action"])))
+    codes["action"] = np.array(list(map(code_of, actions)), np.int64)[places]
     if long := [code for code, text in texts.items() if len(text) > LONGEST_ID]:
         row = int(np.isin(codes["item"], long).argmax())
         raise InputError(f"expected an id of at most {LONGEST_ID} characters", row, "item")

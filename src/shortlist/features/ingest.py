@@ -20,13 +20,16 @@ BATCH_EVENTS = 2_000
 class Ingested(Receipt):
     newest: float | None
     """The time of the latest event, as it was recorded."""
+    actions: frozenset[str]
 
 
 def ingest(file: EventFile, record: Callable[[Frame], Receipt], shift_to_now: bool) -> Ingested:
     """The file is read twice, so that nothing is recorded from one that has a bad row."""
     newest, recorded, duplicates = None, 0, 0
+    actions: frozenset[str] = frozenset()
     with progress("checking", file.table.size) as advance:
         for _, events, size in file.batches():
+            actions |= events.actions
             if len(events):
                 newest = max(newest or 0.0, float(events.times.max()))
             advance(size)
@@ -39,7 +42,7 @@ def ingest(file: EventFile, record: Callable[[Frame], Receipt], shift_to_now: bo
                 )
                 recorded, duplicates = recorded + receipt.recorded, duplicates + receipt.duplicates
             advance(size)
-    return Ingested(recorded, duplicates, None if newest is None else newest + shift)
+    return Ingested(recorded, duplicates, None if newest is None else newest + shift, actions)
 
 
 def recorder(state: State) -> Callable[[Frame], Receipt]:

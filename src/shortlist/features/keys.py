@@ -6,6 +6,7 @@ An integer is its own code, and so is its plain decimal text. Other text is hash
 import re
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from unicodedata import normalize
 
 import numpy as np
 from xxhash import xxh3_64_digest, xxh3_64_intdigest
@@ -30,6 +31,11 @@ def code_of(value: Id | None) -> int:
     if ABSENT < number < -ABSENT:
         return number
     return xxh3_64_intdigest(str(value).encode(errors="surrogatepass")) + ABSENT
+
+
+def plain_action(name: str) -> str:
+    """Unlike an id, an action is a word: "Like" and "like" are one."""
+    return normalize("NFKC", name).strip().casefold()
 
 
 def as_codes(column: Column, name: str, texts: dict[int, str] | None = None) -> Array:

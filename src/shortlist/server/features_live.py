@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import grpc
 from aiohttp import web
 
-from shortlist.errors import InputError
+from shortlist.errors import InputError, OverloadedError
 from shortlist.features import messages
 from shortlist.features.batches import check_size, event_frame
 from shortlist.features.live import LiveFeatures
@@ -35,8 +35,9 @@ _INLINE_BYTES = 128 << 10
 class Live:
     service = messages.SERVICE
 
-    def __init__(self, features: LiveFeatures, log: "EventLog | None") -> None:
-        self._features, self._log = features, log
+    def __init__(self, features: LiveFeatures, log: "EventLog | None", room: int) -> None:
+        """`room` bounds the bytes of the messages that are being recorded."""
+        self._features, self._log, self._room = features, log, room
         self.provides = frozenset(features.declarations.everything.features)
         self.fill = features.fill
 
@@ -75,7 +76,13 @@ class Live:
         return [web.post("/v1/events", record), web.post("/v1/features", read)]
 
     async def _record(self, decode: Callable[[], Frame], size: int) -> Receipt:
-        receipt, new = await self._features.record(decode, size > _INLINE_BYTES)
+        if self._room <= 0:
+            raise OverloadedError("too many events are waiting to be written; send these later")
+        self._room -= size
+        try:
+            receipt, new = await self._features.record(decode, size > _INLINE_BYTES)
+        finally:
+            self._room += size
         if self._log is not None:
             self._log.offer(new)
         return receipt
@@ -114,4 +121,4 @@ def open_live(settings: Settings) -> Live:
         from shortlist.features.event_log import EventLog
 
         log = EventLog(settings.request_log, state.declarations)
-    return Live(LiveFeatures(state), log)
+    return Live(LiveFeatures(state), log, settings.max_queue_bytes)
