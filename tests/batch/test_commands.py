@@ -10,6 +10,9 @@ import pandas as pd
 import pytest
 from sklearn import metrics
 
+from shortlist import Client
+from tests.support.servers import serve
+
 
 def shortlist(*arguments, **streams):
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **streams}
@@ -66,3 +69,11 @@ def test_eval_compares_two_models(tmp_path, ranker, rows):
     expected = metrics.roc_auc_score(rows.label > 0, ranker.scores)
     assert found["metrics"]["auc"] == pytest.approx(expected)
     assert pd.read_csv(tmp_path / "groups.csv")["baseline_ndcg@10"].mean() == pytest.approx(theirs)
+
+
+def test_scores_equal_the_servers_bit_for_bit(tmp_path, ranker, rows):
+    assert not shortlist("score", ranker.path, tmp_path / "in.csv", "-o", tmp_path / "o.pq").stderr
+    with serve(ranker.path) as server, Client(server.address) as client:
+        served = client.score("ranker", ranker.x)
+    found = pd.read_parquet(tmp_path / "o.pq").score.to_numpy()
+    np.testing.assert_array_equal(found.astype(served.dtype), served)

@@ -112,3 +112,10 @@ def test_a_column_description_names_a_file_without_a_header(tmp_path):
     table = open_table(tmp_path / "train")
     assert table.names == ("label", "group_id", "colour", "1")
     assert (table.layout.features, table.read().num_rows) == (("colour", "1"), 2)
+
+
+@pytest.mark.parametrize("first", ["red,oops,1,2", "red,,,"])
+def test_a_flawed_first_row_is_not_taken_for_a_header_or_a_title(tmp_path, first):
+    (tmp_path / "a.csv").write_text(f"{first}\nblue,1,2,3\n")
+    (tmp_path / "a.cd").write_text("0\tCateg\n")
+    assert open_table(tmp_path / "a.csv").read()["0"].to_pylist() == ["red", "blue"]

@@ -62,7 +62,9 @@ def sniff(text: str, options: Options, usual: str, numeric: Sequence[int] | None
     separator = max(tried, key=lambda mark: _fit(tried[mark], expected))
     if not (rows := tried[separator]):
         raise InputError("the file is empty; expected a header and rows")
-    rows = rows[_first_row(rows, expected) :]
+    rows = rows[
+        _first_row(rows, expected, padded=numeric is None and options.header is not False) :
+    ]
     first = rows[0]
     named = _is_header(first.cells, expected, numeric) if options.header is None else options.header
     spaced = len(first.cells) > 1 and all(cell.startswith(" ") for cell in first.cells[1:])
@@ -105,8 +107,8 @@ def _fit(rows: Sequence[_Row], expected: set[str]) -> tuple[int, int]:
     return known, agreeing if width > 1 else 0
 
 
-def _first_row(rows: Sequence[_Row], expected: set[str]) -> int:
-    """The first row that is not a title, a comment or a note."""
+def _first_row(rows: Sequence[_Row], expected: set[str], padded: bool) -> int:
+    """The first row that is no title or note. Those may be `padded` with empty cells."""
     width, _ = _width(rows)
     top = rows[:30]
     known = [_known(row.cells, expected) for row in top]
@@ -114,7 +116,7 @@ def _first_row(rows: Sequence[_Row], expected: set[str]) -> int:
         return known.index(max(known))
     for index, row in enumerate(top):
         filled = [cell for cell in row.cells if cell.strip()]
-        short = len(row.cells) < width or not row.cells[-1].strip()
+        short = len(row.cells) < width or (padded and not row.cells[-1].strip())
         if known[index] or _NUMBER.fullmatch(filled[0]) or not (short and len(filled) * 2 <= width):
             return index
     return 0
@@ -127,10 +129,10 @@ def _is_header(cells: Sequence[str], expected: set[str], numeric: Sequence[int] 
     counted = [cell for cell in cells if cell.isdigit()]
     if len(counted) > 2 and counted == list(map(str, range(len(counted)))):
         return True
-    words = [not _NUMBER.fullmatch(cell.strip()) and cell.strip() not in MISSING for cell in cells]
-    if numeric is not None:
-        return any(words[position] for position in numeric if position < len(words))
-    return sum(words) * 2 >= len(words) - cells.count("")
+    # One bad cell must not turn a row of data into a header.
+    telling = cells if numeric is None else [cells[at] for at in numeric if at < len(cells)]
+    values = [cell.strip() for cell in telling if cell.strip() not in MISSING]
+    return bool(values) and not any(map(_NUMBER.fullmatch, values))
 
 
 def _decimal(rows: Sequence[_Row], separator: str) -> str | None:

@@ -82,7 +82,7 @@ def _base(path: Path, options: Options, model: Schema) -> int:
     """Index 0 settles it, and so does an index that only a count from 1 fits into the model."""
     width, highest = len(model.inputs), 0
     for block in blocks(path, options.encoding):
-        indices = _indices(block)
+        indices = indices_in(block)
         highest = indices.max(initial=highest)
         if indices.min(initial=1) == 0 or highest >= width:
             return int(indices.min() > 0)
@@ -100,7 +100,7 @@ def _base(path: Path, options: Options, model: Schema) -> int:
     )
 
 
-def _indices(block: Block) -> Array:
+def indices_in(block: Block) -> Array:
     records, place = block.without(_EMPTY)
     with place.located():
         return _pairs(pc.extract_regex(records, _LINE).field("pairs"))[1]
