@@ -1,0 +1,57 @@
+"""What the first trees of a model give, and what they cost to serve."""
+
+import statistics
+import tempfile
+import timeit
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import catboost
+import numpy as np
+
+import shortlist
+from models.search.judgements import Judgements
+
+POINTS, ROUNDS, CALLS = 8, 25, 8
+
+
+@dataclass(frozen=True)
+class Point:
+    trees: int
+    ndcg: float
+    microseconds: float
+
+
+def tradeoff(
+    trained: catboost.CatBoost, held_out: Judgements, context: Sequence[str], candidates: int
+) -> list[Point]:
+    """Halves the model again and again. Each size is compiled and scored as it would be served."""
+    sizes = sorted({max(1, trained.tree_count_ >> halvings) for halvings in range(POINTS)})
+    with tempfile.TemporaryDirectory() as folder:
+        bundles = (Path(folder, str(size)) for size in sizes)
+        models = [
+            shortlist.load(shortlist.compile(_first(trained, size), bundle, context=context))
+            for size, bundle in zip(sizes, bundles, strict=True)
+        ]
+    quality = [held_out.ndcg(model.score(held_out.features)) for model in models]
+
+    shared = np.isin(held_out.names, context)
+    rows = held_out.features[np.arange(candidates) % len(held_out.grades)]
+    values = {name: rows[0, held_out.names.index(name)] for name in context}
+    matrix = np.ascontiguousarray(rows[:, ~shared])
+    costs = _microseconds([partial(model.score, matrix, context=values) for model in models])
+    return list(map(Point, sizes, quality, costs))
+
+
+def _first(trained: catboost.CatBoost, trees: int) -> catboost.CatBoost:
+    model = trained.copy()
+    model.shrink(trees)
+    return model
+
+
+def _microseconds(calls: Sequence[Callable[[], object]]) -> list[float]:
+    """Medians. The calls take turns, so that a busy moment slows all of them alike."""
+    rounds = [[timeit.timeit(call, number=CALLS) for call in calls] for _ in range(ROUNDS)]
+    return [statistics.median(times) / CALLS * 1e6 for times in zip(*rounds, strict=True)]
