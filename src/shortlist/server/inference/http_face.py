@@ -84,7 +84,8 @@ async def _infer(request: web.Request) -> web.Response:
         core.reject(error)
         raise
     response = _write(await answer(core, question), request_id, binary)
-    if hdrs.ACCEPT_ENCODING in request.headers:
+    # Scores hardly shrink, so the list of codings that most libraries send is not taken as a wish.
+    if request.headers.get(hdrs.ACCEPT_ENCODING) in ("gzip", "deflate"):
         response.enable_compression()
     return response
 
