@@ -120,7 +120,7 @@ def _refusal(code: grpc.StatusCode, reason: str) -> Any:
         await context.abort(code, reason)
 
     # A streaming handler fits any kind of call, and answers without reading the message.
-    return grpc.stream_stream_rpc_method_handler(refuse)  # type: ignore[arg-type]
+    return grpc.stream_stream_rpc_method_handler(refuse)
 
 
 def is_loopback(host: str) -> bool:
@@ -139,7 +139,7 @@ def _read_tokens(file: Path | None, variable: str) -> list[bytes]:
         sources[str(file)] = [line for line in lines if not line.lstrip().startswith("#")]
     if variable in os.environ:
         sources[variable] = os.environ[variable].replace("\n", ",").split(",")
-    digests = []
+    digests: list[bytes] = []
     for source, entries in sources.items():
         tokens = [entry.strip() for entry in entries if entry.strip()]
         if not tokens:
