@@ -88,7 +88,8 @@ def _entry_values(value: str, entries: Array, now: float | Array) -> Array:
         codes: Array = 1 + entries["flags"] + 8 * (entries["plays"] > 1) + 16 * watched
         return codes
     if value == "age":
-        return np.maximum(np.expand_dims(now, -1) - entries["time"], 0).astype(np.float32)
+        ages: Array = np.expand_dims(now, -1) - entries["time"]
+        return ages.clip(0).astype(np.float32)
     if value == "mask":
         return np.ones(entries.shape, np.float32)
     stored: Array = entries[value]
