@@ -14,10 +14,15 @@ from numpy.typing import NDArray
 Columns = dict[str, NDArray]
 Ranges = dict[str, tuple[int, int]]
 
-RECHUB = """two-tower deepfm wide-deep mmoe ple din din-dice dcn dcn-v2 dcn-mix edcn afm autoint
-fibinet deep-ffm bst shared-bottom esmm aitm""".split()
-DEEPCTR = """WDL DeepFM DCN DCNMix xDeepFM NFM AFM AFN AutoInt CCPM DIFM IFM FiBiNET ONN PNN MLR DIN
-MMOE PLE ESMM SharedBottom""".split()
+RECHUB = [
+    *("two-tower", "deepfm", "wide-deep", "mmoe", "ple", "din", "din-dice", "dcn", "dcn-v2"),
+    *("dcn-mix", "edcn", "afm", "autoint", "fibinet", "deep-ffm", "bst", "shared-bottom"),
+    *("esmm", "aitm"),
+]
+DEEPCTR = [
+    *("WDL", "DeepFM", "DCN", "DCNMix", "xDeepFM", "NFM", "AFM", "AFN", "AutoInt", "CCPM", "DIFM"),
+    *("IFM", "FiBiNET", "ONN", "PNN", "MLR", "DIN", "MMOE", "PLE", "ESMM", "SharedBottom"),
+]
 
 
 @dataclass(frozen=True)
@@ -77,7 +82,7 @@ def export(name: str, size: Size, path: Path, dynamo: bool = False) -> Ranges | 
         options = {"dynamic_shapes": shapes} if dynamo else {"dynamic_axes": batch}
         torch.onnx.export(
             model,
-            arguments[:1] if dynamo else arguments,
+            arguments,
             path,
             input_names=list(rows),
             output_names=["score"],
@@ -129,7 +134,9 @@ def _rechub(name: str, size: Size):
     tasks, towers = ["classification"] * 2, [mlp(size.layers[-1:])] * 2
     crossed = size.vocabulary * len(fields)
     builders = {
-        "two-tower": lambda: matching.DSSM([*user, *histories("mean")], [*item, content], mlp(), mlp()),
+        "two-tower": lambda: matching.DSSM(
+            [*user, *histories("mean")], [*item, content], mlp(), mlp()
+        ),
         "deepfm": lambda: ranking.DeepFM(every, fields, mlp()),
         "wide-deep": lambda: ranking.WideDeep([content, live], every, mlp()),
         "mmoe": lambda: multi_task.MMOE(every, tasks, 4, mlp(size.layers[:2]), towers),

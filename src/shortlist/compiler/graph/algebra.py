@@ -1,8 +1,8 @@
 """Builds terms in a normal form, so that the passes meet each pattern in one spelling.
 
 1. A view reads computed terms, never other views.
-2. A view of some elements of a map or lookup computes only those, if they have a wider scope.
-   This is what follows a column's scope through the graph.
+2. A view of some elements of a map, lookup or layer computes only those, if they have a wider
+   scope. This is what follows a column's scope through the graph.
 3. Nothing is computed along an axis on which it cannot change; the result is broadcast instead.
 4. A map of rearranged arguments is the rearranged map, so that transposes cancel.
 """
@@ -199,7 +199,7 @@ def _through_views(parts: Sequence[Term], index: Array) -> tuple[list[Term], Arr
 
 
 def _narrows(term: Term, index: Array) -> bool:
-    if term.op not in ("map", "lookup"):
+    if term.op not in ("map", "lookup", "linear"):
         return False
     return bool(np.bitwise_or.reduce(term.elements.ravel()[index], axis=None) != term.varies)
 
@@ -207,9 +207,13 @@ def _narrows(term: Term, index: Array) -> bool:
 def _narrowed(term: Term, index: Array) -> Term:
     if term.op == "map":
         return apply(term.detail, *(take(arg, index) for arg in term.args), dtype=term.dtype)
-    width = term.data.shape[1]
-    ids, places = distinct(np.asarray(index // width))
-    return take(lookup(term.data, take(term.args[0], ids)), places * width + index % width)
+    (x,), (inputs, width) = term.args, term.data.shape
+    rows, places = distinct(np.asarray(index // width))
+    if term.op == "lookup":
+        part = lookup(term.data, take(x, rows))
+    else:
+        part = linear(take(x, positions(x.shape).reshape(-1, inputs)[rows]), term.data)
+    return take(part, places * width + index % width)
 
 
 def _trivial(name: str, args: Sequence[Term]) -> Term | None:

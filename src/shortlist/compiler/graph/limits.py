@@ -24,7 +24,8 @@ def find_limits(terms: Iterable[Term]) -> dict[str, Limits]:
             low, high = bounds.setdefault(source, unbounded)
             np.maximum.at(low, columns, -shift)
             np.minimum.at(high, columns, len(term.data) - shift)
-    return {source.detail.name: _limits(source, *pair) for source, pair in bounds.items()}
+    found = {source.detail.name: _limits(source, *pair) for source, pair in bounds.items()}
+    return {name: limits for name, limits in found.items() if limits is not None}
 
 
 def span(limits: Limits) -> tuple[float, float]:
@@ -43,20 +44,18 @@ def _origins(term: Term, index: Array, shift: Array) -> Iterator[tuple[Term, Arr
     elif term.operator == "Cast" and term.dtype.kind != "b":
         yield from _origins(term.args[0], index, shift)
     elif term.operator in ("Add", "Sub") and term.dtype.kind == "i":
-        ids, offset = term.args[::-1] if term.operator == "Add" else term.args
-        ids, offset = (
-            (offset, ids) if term.operator == "Add" and ids.op == "constant" else (ids, offset)
-        )
+        swapped = term.operator == "Add" and term.args[0].op == "constant"
+        ids, offset = term.args[::-1] if swapped else term.args
         if offset.op == "constant":
             sign = 1 if term.operator == "Add" else -1
             yield from _origins(ids, index, shift + sign * offset.data.ravel()[index])
 
 
-def _limits(source: Term, low: Array, high: Array) -> Limits:
-    columns = np.flatnonzero(high < _NONE.max)
-    low, high = low[columns], high[columns]
-    if -1 in source.detail.shape or (
-        len(columns) == source.size and not np.ptp([low, high], 1).any()
-    ):
-        return Limits((int(low.max()),), (int(high.min()),))
-    return Limits(tuple(low.tolist()), tuple(high.tolist()), tuple(columns.tolist()))
+def _limits(source: Term, low: Array, high: Array) -> Limits | None:
+    """Where the length is free, columns have no fixed places, and only the loosest bounds hold."""
+    columns, any_length = np.flatnonzero(high < _NONE.max), -1 in source.detail.shape
+    if len(columns) == source.size and (any_length or np.ptp(low) == np.ptp(high) == 0):
+        return Limits((int(low.min()),), (int(high.max()),))
+    if any_length:
+        return None
+    return Limits(*(tuple(part.tolist()) for part in (low[columns], high[columns], columns)))

@@ -31,10 +31,12 @@ class Plan:
 
 def plans(network: Network, rewrite_anyway: bool) -> list[Plan]:
     cut = plain_cut(network)
-    split = regroup_sums(split_products(regroup_sums(fold_scales(cut.terms))))
-    options = [replace(cut, title="split by scope, with algebra", terms=split), cut]
-    options.sort(key=lambda plan: online_cost(plan.terms))
     scoped = any(spec.scope != "candidate" for spec in network.schema.inputs)
+    options = [cut]
+    if scoped or rewrite_anyway or network.trace.single:
+        split = regroup_sums(split_products(regroup_sums(fold_scales(cut.terms))))
+        options.insert(0, replace(cut, title="split by scope, with algebra", terms=split))
+        options.sort(key=lambda plan: online_cost(plan.terms))
     budget = WORTHWHILE * whole_cost(cut.terms) if scoped else 0
     better = [plan for plan in options if rewrite_anyway or online_cost(plan.terms) < budget]
     whole = [] if network.trace.single else [_whole(network)]

@@ -95,6 +95,8 @@ def _read(network: Network, sample: Frame | None) -> Rows:
             rows[spec.name] = checked[chosen]
         elif (column := network.profiles.get(spec.name)) is not None:
             rows[spec.name] = column[(draws[spec.scope] * len(column)).astype(int)]
+        elif not spec.used:
+            rows[spec.name] = np.zeros((len(chosen), *np.abs(spec.shape)), spec.dtype)
         else:
             raise InputError("is missing from the sample; add it as a column", column=spec.name)
     return rows

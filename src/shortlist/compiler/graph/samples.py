@@ -20,13 +20,15 @@ LENGTH = 7
 
 
 def read_profiles(ports: Sequence[Port], roles: Roles) -> Rows:
-    """A column with a bad cell is left out. Building the table reports it, with its place."""
+    """A bad column is left out, unless its length is needed. Building the table reports it."""
     tables = {"user": roles.users, "item": roles.items}
     found = {}
     for port in ports:
         try:
             column = read_column(tables.get(port.spec.scope), port.spec)
         except InputError:
+            if -1 in port.spec.shape:
+                raise
             continue
         if column is not None and len(column):
             found[port.spec.name] = column

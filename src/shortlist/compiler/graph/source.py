@@ -92,8 +92,8 @@ def _export(module: Any, examples: object) -> ir.Model:
             result = module(*arguments, **keywords)
             program = torch.onnx.export(
                 module,
-                arguments,
-                kwargs=keywords,
+                # A final dict is taken for the keywords, so a dict argument must not be last.
+                (*arguments, keywords),
                 input_names=names,
                 output_names=_output_names(result),
                 dynamic_shapes=batch.dynamic_shapes(module, arguments, keywords),

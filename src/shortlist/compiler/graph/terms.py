@@ -84,8 +84,9 @@ class Term:
             return np.asarray(np.concatenate([a.elements.ravel() for a in self.args])[self.data])
         if self.op == "map":
             return np.asarray(reduce(or_, (arg.elements for arg in self.args)))
-        if self.op == "lookup":
-            return self.args[0].elements.repeat(self.data.shape[1]).reshape(self.shape)
+        if self.op in ("lookup", "linear"):
+            inputs = self.args[0].elements.reshape(self.size // self.data.shape[1], -1)
+            return np.bitwise_or.reduce(inputs, 1).repeat(self.data.shape[1]).reshape(self.shape)
         return np.full(self.shape, int(self.varies), np.uint8)
 
 

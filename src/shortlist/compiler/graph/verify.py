@@ -6,16 +6,18 @@ from collections.abc import Iterator
 import numpy as np
 import onnx_ir as ir
 
+from shortlist.compiler.graph.interface import RE_EXPORT
 from shortlist.compiler.graph.lift import MIXES
 from shortlist.compiler.graph.network import Network
 from shortlist.compiler.graph.samples import Rows, drawn, filled, source_feed
+from shortlist.errors import ModelError
 from shortlist.inputs.binding import Binding
 from shortlist.inputs.frame import EMPTY, Array, Frame
 from shortlist.runtime.bundle import Bundle
 from shortlist.runtime.engine import Batch
 from shortlist.runtime.network.engine import NetworkEngine
 from shortlist.runtime.network.feeds import uniform
-from shortlist.runtime.network.sessions import FAILURES, open_session
+from shortlist.runtime.network.sessions import FAILURES, open_session, summary
 
 TOLERANCE = 1e-5
 """Absolute up to a score of 1, and relative above."""
@@ -28,11 +30,11 @@ class Reference:
     def __init__(self, network: Network) -> None:
         self._network, ports = network, network.trace.ports
         self._session = open_session(ir.to_proto(network.model).SerializeToString())
-        try:
-            self._cases = self._scored(drawn(ports, network.limits, network.profiles, ROWS))
-        except FAILURES:
-            # Some input takes only certain values, and the graph does not show which.
-            self._cases = self._scored(filled(ports, ROWS, network.trace.filler))
+        self._cases = self._first_that_runs(
+            drawn(ports, network.limits, network.profiles, ROWS),
+            # Some input may take only certain values, without the graph showing which.
+            filled(ports, ROWS, network.trace.filler),
+        )
 
     def scores(self, rows: Rows) -> Array:
         count, trace = len(next(iter(rows.values()))), self._network.trace
@@ -59,6 +61,14 @@ class Reference:
         order = np.argsort(np.arange(ROWS) % 3, kind="stable")
         found = MIXES in self._network.lifted.reasons.values()
         return found or _difference(apart, together[order]) > TOLERANCE
+
+    def _first_that_runs(self, *samples: Rows) -> list[tuple[Rows, Array]]:
+        for sample in samples:
+            try:
+                return self._scored(sample)
+            except FAILURES as error:
+                failure = summary(error)
+        raise ModelError(f"the network fails on a batch of {ROWS} rows: {failure}; {RE_EXPORT}")
 
     def _scored(self, sample: Rows) -> list[tuple[Rows, Array]]:
         cases = [(rows, self.scores(rows)) for rows in self._requests(sample)]

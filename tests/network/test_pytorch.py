@@ -1,0 +1,89 @@
+"""Architectures that other people wrote, through both of PyTorch's exporters."""
+
+from importlib.util import find_spec
+
+import numpy as np
+import pytest
+
+import shortlist
+from benchmarks.architectures import DEEPCTR, RECHUB, SMALL, export, packed
+from tests.support.networks import ById, assert_close, floats, whole
+
+torch = pytest.importorskip("torch")
+
+MOST_WORK = {
+    "two-tower": 33,
+    **dict.fromkeys(["deepfm", "wide-deep", "dcn", "WDL", "DeepFM", "DCN"], 2600),
+    **dict.fromkeys(["mmoe", "ple"], 12_600),
+    "din": 8500,
+    "din-dice": 14_000,
+    "DIN": 20_500,
+}
+"""Multiply-adds per candidate. The layers after the first take 2,080 of them, or more."""
+DYNAMO = ["two-tower", "deepfm", "mmoe", "din-dice", "dcn", "DeepFM", "DIN", "DCN"]
+
+
+@pytest.mark.parametrize(
+    ("name", "dynamo"), [(name, False) for name in RECHUB + DEEPCTR] + [(n, True) for n in DYNAMO]
+)
+def test_architecture(tmp_path, name, dynamo):
+    if not find_spec("deepctr_torch" if name in DEEPCTR else "torch_rechub"):
+        pytest.skip("the library is not installed")
+    path = tmp_path / "model.onnx"
+    ranges = export(name, SMALL, path, dynamo)
+    net = ById(path, tmp_path, SMALL.rows("user", 10), SMALL.rows("item", 10), ranges=ranges)
+    names = {spec.name for spec in net.model.schema.inputs}
+    live = SMALL.rows("candidate", 10) if "live" in names else None
+    for user in (0, 1, 2):
+        feed = net.joined(user, list(range(10)), live)
+        expected = whole(path, {"x": packed(feed, ranges)} if ranges else feed)
+        assert_close(net.model.score(live, ids=range(10), user=user), expected)
+    assert np.ptp(expected) > 0
+    assert not any(title.startswith("Rejected") for title in net.facts)
+    assert "as exported" not in net.facts["Stays online"]
+    if name in MOST_WORK:
+        assert net.remaining <= MOST_WORK[name]
+
+
+class Ranker(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.keys = torch.nn.Embedding(20, 8)
+        self.query = torch.nn.Linear(120, 8)
+        self.attend = torch.nn.MultiheadAttention(8, 2, batch_first=True)
+        self.top = torch.nn.Sequential(
+            torch.nn.Linear(128, 48), torch.nn.BatchNorm1d(48), torch.nn.Dropout(), torch.nn.GELU()
+        )
+        self.heads = torch.nn.Linear(48, 2)
+
+    def forward(self, history, content):
+        keys = self.keys(history)
+        interest = self.attend(self.query(content)[:, None], keys, keys)[0][:, 0]
+        click, like = self.heads(self.top(torch.cat([interest, content], 1))).sigmoid().unbind(1)
+        return {"click": click, "like": like}
+
+
+def test_a_module_that_takes_one_dict(tmp_path):
+    class Sum(torch.nn.Module):
+        def forward(self, features):
+            return (features["u"] * features["i"]).sum(1)
+
+    users, items = {"u": floats(10, 3)}, {"i": floats(11, 3)}
+    examples = {"u": users["u"][:2], "i": items["i"][:2]}
+    net = ById(Sum(), tmp_path, users, items, example_inputs=examples)
+    assert_close(net.model.score(ids=range(11), user=2), items["i"] @ users["u"][2])
+
+
+def test_a_module_with_example_inputs(tmp_path):
+    module = Ranker()
+    users, items = {"history": np.arange(50).reshape(10, 5) % 20}, {"content": floats(10, 120)}
+    examples = {"content": items["content"][:1], "history": users["history"][:1]}
+    net = ById(module, tmp_path, users, items, example_inputs=examples)
+    assert module.training
+    assert net.model.schema.outputs == ("click", "like")
+    assert net.remaining < 1200
+    feed = {name: torch.as_tensor(v) for name, v in net.joined(2, list(range(10))).items()}
+    expected = torch.stack(list(module.eval()(**feed).values()), 1).detach().numpy()
+    assert_close(net.model.score(ids=range(10), user=2), expected)
+    with pytest.raises(shortlist.ShortlistError, match="example_inputs"):
+        shortlist.load(module)
