@@ -114,6 +114,7 @@ def overload(version: int, bench: Bench) -> Iterator[Finding]:
     yield Finding(f"% of accepted requests within {DEADLINE:g} s", float(met), at_least=99)
     yield Finding("most memory, second half / first", max(memory[10:]) / max(memory[:10]), 1.1)
     yield Finding("seconds to recover", recovery, at_most=1)
+    yield from _statuses(seen.during)
     yield from _generator(summary)
 
 
@@ -127,6 +128,12 @@ def _settling(run: Run, limit: float) -> float:
     return float(run.samples.due[order[streaks[0]]]) if len(streaks) else float("inf")
 
 
+def _statuses(run: Run) -> Iterator[Finding]:
+    for (status, _), count in run.samples.counts().items():
+        if status != OK:
+            yield Finding(f"calls that ended in {status}", count)
+
+
 def _generator(summary: Summary) -> Iterator[Finding]:
     if summary.generator_limit:
         yield Finding(f"the generator was the limit: {summary.generator_limit}", 1, at_most=0)
@@ -137,6 +144,7 @@ def kill(bench: Bench) -> Iterator[Finding]:
         killed = trials.kill_worker(server, loader)
     failed = sum(summarise(killed.run).errors.values())
     yield Finding(f"failed calls, of {trials.CALLERS} in flight", failed, at_most=trials.CALLERS)
+    yield from _statuses(killed.run)
     yield Finding("seconds until a new worker listens", killed.took, at_most=3)
 
 
@@ -144,11 +152,8 @@ def sigterm(bench: Bench) -> Iterator[Finding]:
     with bench.serving(NETWORK, "--drain-delay", str(Settings.drain_delay)) as (server, loader, _):
         stopped = trials.terminate(server, loader)
     yield Finding("calls in flight at the signal", int(stopped.in_flight().sum()), at_least=1)
-    yield Finding(
-        "calls lost: failed, unless turned away after it", int(stopped.lost().sum()), at_most=0
-    )
-    cancelled = int(stopped.run.samples.having("CANCELLED").sum())
-    yield Finding("later calls that gRPC cancelled as the port closed", cancelled)
+    yield Finding("calls accepted before it and not answered", int(stopped.lost().sum()), at_most=0)
+    yield from _statuses(stopped.run)
     yield Finding("exit code", abs(server.process.returncode), at_most=0)
     yield Finding("seconds to exit", stopped.took)
 

@@ -57,10 +57,10 @@ class Signalled:
         return (samples.due < self.at) & (samples.due + samples.latency > self.at)
 
     def lost(self) -> Array:
-        """Those that failed, unless they came after the signal and were turned away at the port."""
+        """Those that failed, unless the queue refused them or they came after the signal."""
         samples = self.run.samples
         turned_away = samples.having("UNAVAILABLE", "CANCELLED") & (samples.due > self.at)
-        return ~samples.having(OK) & ~turned_away
+        return ~samples.having(OK, "RESOURCE_EXHAUSTED") & ~turned_away
 
 
 def harness(server: Server, versions: Versions) -> Harness:

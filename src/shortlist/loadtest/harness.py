@@ -1,10 +1,11 @@
 """Starts the generator processes, and has them run one load after another."""
 
 import multiprocessing
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection as Pipe
+from multiprocessing.process import BaseProcess
 from time import monotonic
 from typing import Any, Self
 
@@ -54,7 +55,7 @@ class Harness:
         check_range("number of connections", connections, 1, MAX_CONNECTIONS)
         self._target, self._traffic, self._server_cpu = target, traffic, server_cpu
         self._connections, self._processes = max(connections, processes), processes
-        self._pipes: list[Pipe] = []
+        self._generators: list[tuple[Pipe, BaseProcess]] = []
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -95,7 +96,7 @@ class Harness:
         process = context.Process(target=generator.main, args=arguments, daemon=True)
         with theirs:
             process.start()
-        self._pipes.append(stack.enter_context(ours))
+        self._generators.append((stack.enter_context(ours), process))
         stack.callback(process.join)
         stack.callback(process.kill)
 
@@ -104,21 +105,27 @@ class Harness:
         if meanwhile is not None:
             meanwhile()
             self._tell(None)
-        try:
-            answers = [pipe.recv() for pipe in self._pipes]
-        except (EOFError, ConnectionError):
-            raise _died() from None
+        answers = []
+        for pipe, process in self._generators:
+            with _alive(process):
+                answers.append(pipe.recv())
         if error := next((a for a in answers if isinstance(a, ShortlistError)), None):
             raise error
         return answers
 
     def _tell(self, order: object) -> None:
-        try:
-            for pipe in self._pipes:
+        for pipe, process in self._generators:
+            with _alive(process):
                 pipe.send(order)
-        except ConnectionError:
-            raise _died() from None
 
 
-def _died() -> ShortlistError:
-    return ShortlistError("a generator process died; see above for why, or look for low memory")
+@contextmanager
+def _alive(process: BaseProcess) -> Iterator[None]:
+    try:
+        yield
+    except (EOFError, ConnectionError):
+        process.join(5)
+        raise ShortlistError(
+            f"a generator process died with exit code {process.exitcode}; "
+            "if it printed no reason, look for low memory"
+        ) from None
