@@ -4,6 +4,9 @@ BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
 PROTOC := $(BIN)/python -m grpc_tools.protoc -Iprotos
 
+# Tests start many processes, and each would compile every module again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test recipes lint protos pins
 
 demo: .venv/.product
@@ -36,7 +39,8 @@ $(BIN)/uv:
 	$(BIN)/pip install --quiet --disable-pip-version-check uv
 
 .venv/.product: pyproject.toml constraints.txt | $(BIN)/uv
-	$(INSTALL) --editable .
+	$(INSTALL) --compile-bytecode --editable .
+	$(BIN)/python -m compileall -q src
 	touch $@
 
 .venv/.extras: .venv/.product

@@ -54,7 +54,7 @@ def tl2cgen(path: Path, x: Matrix) -> Rival:
     import treelite
 
     library, lightgbm = path.with_suffix(".tl2cgen.so"), path.suffix == ".txt"
-    dtype = "float64" if lightgbm else "float32"
+    x = x.astype(np.float64) if lightgbm else x
     if not library.exists():
         read = (
             treelite.frontend.load_lightgbm_model
@@ -62,10 +62,10 @@ def tl2cgen(path: Path, x: Matrix) -> Rival:
             else treelite.frontend.load_xgboost_model
         )
         model, branches = read(path), path.with_suffix(".branches")
-        tl2cgen.annotate_branch(model, tl2cgen.DMatrix(x, dtype=dtype), branches)
+        tl2cgen.annotate_branch(model, tl2cgen.DMatrix(x), branches)
         options = {"parallel_comp": 16, "quantize": 1, "annotate_in": str(branches)}
         tl2cgen.export_lib(model, "gcc", library, options, nthread=1)
-    predictor, matrix = tl2cgen.Predictor(library, nthread=1), tl2cgen.DMatrix(x, dtype=dtype)
+    predictor, matrix = tl2cgen.Predictor(library, nthread=1), tl2cgen.DMatrix(x)
     return lambda: predictor.predict(matrix)
 
 

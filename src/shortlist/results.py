@@ -99,6 +99,8 @@ def output_values(values: Array, outputs: tuple[str, ...], output: str | None) -
 
 def rank(scores: Scores, ids: Column | None, top_k: int | None, output: str | None) -> Ranking:
     if scores.order is not None:
+        if output is not None:  # A pipeline has its own order, but a wrong name is still an error.
+            output_values(scores.values, scores.outputs, output)
         order = scores.order[:top_k]
     elif scores.unscored is None:
         order = best_first(output_values(scores.values, scores.outputs, output), top_k)
