@@ -12,7 +12,7 @@ from shortlist.batch.metrics import Ranked, mean
 from shortlist.errors import InputError, some
 from shortlist.files import NUMBER, Options, Table, open_table
 from shortlist.files.lines import blocks
-from shortlist.files.svmlight import _indices as indices_in
+from shortlist.files.svmlight import indices_in
 from shortlist.inputs.frame import Array
 from shortlist.schema import Input, Schema, fold
 

@@ -71,8 +71,8 @@ class Report:
         for count, place in zip(trees, zip(cost, ndcg, strict=True), strict=True):
             label = f"{count} trees" if count == trees[-1] else str(count)
             by_cost.annotate(label, place, (6, -11), textcoords="offset points")
-        by_cost.margins(x=0.15, y=0.1)
-        by_cost.set_xlim(left=0)
+        by_cost.margins(y=0.1)
+        by_cost.set_xlim(0, 1.25 * max(cost))
         for axes in by_trees, by_cost:
             axes.grid(alpha=0.3)
         return figure

@@ -27,6 +27,7 @@ from models.search.tradeoff import tradeoff
 from models.settings import read_settings
 from shortlist.errors import InputError, ShortlistError, some
 from shortlist.files import Options
+from shortlist.files.descriptions import beside
 from shortlist.runtime.bundle import staged
 
 HERE = Path(__file__).parent
@@ -61,13 +62,13 @@ def fit(data: Judgements, params: Params) -> catboost.CatBoost:
 
 def run(args: argparse.Namespace, params: Params, data: Path) -> None:
     out = args.out.resolve()
-    # A server would take a folder named 1-report for a version. It ignores one with a plus.
-    reports = (args.report or out.with_name(f"{out.name}+report")).resolve()
+    # A server would take a folder named 1-report for a version. It ignores one with an @.
+    reports = (args.report or out.with_name(f"{out.name}@report")).resolve()
     if reports.is_relative_to(out):
         raise InputError(f"{out} holds only the bundle; give a --report folder outside it")
 
     named = tuple(filter(None, (args.label, args.group)))
-    options = Options(cd=args.cd, encoding=args.encoding, expect=named)
+    options = Options(cd=args.cd or beside(data), encoding=args.encoding, expect=named)
     tables = open_tables([data, args.test] if args.test else [data], options)
     columns = choose_columns(tables[0], args.label, args.group, args.ignore)
     parts = [read_judgements(table, columns) for table in tables]
@@ -113,7 +114,7 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--iterations", type=int, metavar="N", help="The number of trees.")
     parser.add_argument("--seed", type=int, metavar="S")
     path("--out", "The bundle.", "DIR", default=Path("build/search"))
-    path("--report", "By default DIR+report, beside the bundle.", "DIR")
+    path("--report", "By default DIR@report, beside the bundle.", "DIR")
     path("--test", "The held-out queries. By default, a share of those in --data.")
     path("--params", "Defaults for the options above, and more.", default=HERE / "params.toml")
     parser.add_argument("--label", metavar="COLUMN", help="The grades.")
@@ -125,7 +126,7 @@ def arguments() -> argparse.Namespace:
         metavar="A,B",
         help="Not features.",
     )
-    path("--cd", "A CatBoost column description. By default the one beside each file.")
+    path("--cd", "A CatBoost column description. By default the one beside --data.")
     parser.add_argument("--encoding", default="utf-8", metavar="NAME")
     return parser.parse_args()
 
