@@ -160,6 +160,7 @@ def sigterm(bench: Bench) -> Iterator[Finding]:
 
 def ratios(bench: Bench) -> Iterator[Finding]:
     effort = serving.QUICK if bench.quick else serving.Effort(rounds=3)
+    # The first bound is for AVX-512 VBMI. With AVX2 it is 3.5.
     for rows, least in (1000, 5), (100, 2.5):
         ratio = serving.against_catboost(rows, effort)[-1]["ratio"]
         yield Finding(f"against a CatBoost server, {rows} documents", ratio, at_least=least)
