@@ -14,7 +14,7 @@ from models.feed.baselines import boosted_trees, popularity
 from models.feed.dataset import TASKS, Dataset, read_dataset
 from models.feed.learner import Learner, quality
 from models.feed.params import Params, command_line, read_params
-from models.feed.publish import compile_bundle
+from models.feed.publish import compile_bundle, export
 from models.feed.serving import serving
 from shortlist.errors import InputError, ShortlistError
 
@@ -58,11 +58,11 @@ def compare(past: Dataset, future: Dataset, params: Params, names: list[str], se
 def compare_served(past: Dataset, future: Dataset, params: Params) -> None:
     """Every held-out row goes through gRPC, by its ids."""
     learner = trained(past, params)
-    scores = {"PyTorch": learner.predict(future)}
+    graph, scores = export(learner, past), {"PyTorch": learner.predict(future)}
     with tempfile.TemporaryDirectory() as folder:
         repository = Path(folder, "repository")
         for name in ("float32", "int8"):
-            compile_bundle(learner, past, repository / name / "1", int8=name == "int8")
+            compile_bundle(graph, past, repository / name / "1", int8=name == "int8")
         with serving(repository) as address, shortlist.Client(address) as client:
             for name in ("float32", "int8"):
                 replies = [client.score(name, **future.request(row)) for row in range(len(future))]

@@ -15,6 +15,7 @@ from shortlist.inputs.columns import from_arrow
 
 Columns = dict[str, np.ndarray]
 
+TABLES = ("users.parquet", "items.parquet", "rows.parquet")
 TASKS = ("click", "long_view", "like")
 SENT = ("tab", "hour")
 """The context that callers send. Live features are the rest of it."""
@@ -35,6 +36,10 @@ class Dataset:
 
     def __len__(self) -> int:
         return len(self.rows["time"])
+
+    @property
+    def files(self) -> list[Path]:
+        return [self.folder / name for name in (*TABLES, FEATURES_FILE)]
 
     def take(self, which: slice | np.ndarray) -> "Dataset":
         return replace(self, rows=take(self.rows, which))
@@ -66,7 +71,7 @@ class Dataset:
 
 
 def read_dataset(folder: Path) -> Dataset:
-    tables = [read_columns(folder / f"{name}.parquet") for name in ("users", "items", "rows")]
+    tables = [read_columns(folder / name) for name in TABLES]
     features = read_declarations(folder / FEATURES_FILE)
     context = (*SENT, *features.everything.features)
     return Dataset(folder, *tables, context, (*features.counter, *features.rate))

@@ -3,7 +3,11 @@
 A user likes one topic, and a video's topic shows in its content vector and, less well, in its tag.
 """
 
+import argparse
+import sys
 from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[2]))
 
 import numpy as np
 import pyarrow as pa
@@ -58,3 +62,9 @@ def generate(
     write_columns(folder / "user_features.parquet", user_table)
     write_columns(folder / "video_features_basic.parquet", video_table)
     write_columns(folder / "log.parquet", log)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR")
+    generate(parser.parse_args().out)

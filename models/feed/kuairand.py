@@ -18,6 +18,7 @@ from shortlist.files import NUMBER, TEXT, Options, open_table
 from shortlist.inputs.columns import from_arrow
 
 ID, VECTOR = pa.int64(), pa.list_(NUMBER)
+LISTS = pa.ListType, pa.LargeListType, pa.FixedSizeListType
 LOG, USERS, VIDEOS = "log*", "user_features*", "video_features_basic*"
 
 IMPRESSION = dict.fromkeys(["time_ms", "user_id", "video_id", "tab"], ID)
@@ -74,6 +75,14 @@ def read_items(folder: Path, seen: np.ndarray) -> Columns:
         "item_traits": np.column_stack([_codes(videos[name], name) for name in VIDEO_TRAITS]),
         "item_numbers": np.column_stack([_squashed(videos[name]) for name in VIDEO_NUMBERS]),
     }
+
+
+def list_column(path: Path, required: bool) -> str | None:
+    schema = open_table(path, Options(expect=("video_id",))).schema
+    names = [field.name for field in schema if isinstance(field.type, LISTS)]
+    if required and not names:
+        raise InputError(f"{path}: expected a list column, found none; name one with --content")
+    return next(iter(names), None)
 
 
 def read_content(path: Path, column: str, ids: np.ndarray) -> np.ndarray:

@@ -1,13 +1,12 @@
 """What params.toml says, and the command line that every step starts from."""
 
 import argparse
-import tomllib
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
 
-from shortlist.errors import InputError
+from models.settings import checked, read_settings
 
 HERE = Path(__file__).parent
 Bits = Annotated[int, Field(ge=1, le=26)]
@@ -35,24 +34,11 @@ class Params(BaseModel):
     keys: dict[str, Bits]
 
     def but(self, **changes: object) -> "Params":
-        """With the changes that are not None."""
-        given = {name: value for name, value in changes.items() if value is not None}
-        return _checked(self.model_dump() | given, "the options")
+        return checked(Params, self.model_dump() | changes, "the parameters")
 
 
-def read_params(path: Path = HERE / "params.toml") -> Params:
-    try:
-        return _checked(tomllib.loads(path.read_text("utf-8-sig")), str(path))
-    except (OSError, ValueError) as error:
-        raise InputError(f"cannot read {path}: {error}") from None
-
-
-def _checked(values: dict[str, object], place: str) -> Params:
-    try:
-        return Params.model_validate(values)
-    except ValidationError as error:
-        problems = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
-        raise InputError(f"{place}: {'; '.join(problems)}") from None
+def read_params(path: Path = HERE / "params.toml", **options: object) -> Params:
+    return read_settings(Params, path, **options)
 
 
 def command_line(about: str | None) -> argparse.ArgumentParser:

@@ -30,13 +30,12 @@ def prepare(
 ) -> None:
     if data is None:
         generate(data := out / "generated")
-        content = content or "content"
     log = kuairand.read_log(data)
     users = kuairand.read_users(data, log["user_id"])
     items = kuairand.read_items(data, log["item_id"])
-    if content or content_file:
-        source = content_file or data / kuairand.VIDEOS
-        items["content"] = kuairand.read_content(source, content or "content", items["item_id"])
+    source = content_file or data / kuairand.VIDEOS
+    if content := content or kuairand.list_column(source, required=content_file is not None):
+        items["content"] = kuairand.read_content(source, content, items["item_id"])
 
     events = events_of(log)
     rows = {name: log[name] for name in ("time", "user_id", "item_id", "tab", *TASKS)}
@@ -74,12 +73,12 @@ def add_data_options(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="KuaiRand's files. By default, generated data.",
     )
-    parser.add_argument("--content", metavar="COLUMN", help="A list column of content vectors.")
+    parser.add_argument("--content", metavar="COLUMN", help="By default, the first list column.")
     parser.add_argument(
         "--content-file",
         type=Path,
         metavar="FILE",
-        help="A table with video_id and that column, if the table of videos lacks it.",
+        help="Content vectors by video_id. By default, the table of videos.",
     )
 
 

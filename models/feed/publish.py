@@ -1,15 +1,18 @@
 """Compiles a run's networks into the next versions of a repository, which may be being served."""
 
 import argparse
-import shutil
+import logging
 import sys
 import tempfile
-from collections.abc import Mapping
+import warnings
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
 
 import numpy as np
+import onnx
+import torch
 
 import shortlist
 from models.feed import checkpoint
@@ -35,9 +38,7 @@ def publish(data: Dataset, run: Path, repository: Path, int8: bool = False) -> d
     with tempfile.TemporaryDirectory(prefix=".", dir=repository) as staging:
         for name, learner in state.learners.items():
             bundle, quantised = Path(staging, name), int8 and name == "ranker"
-            compile_bundle(
-                learner, learnt if quantised else data, bundle, quantised, state.provenance
-            )
+            compile_bundle(export(learner, data), learnt, bundle, quantised, state.provenance)
             error = distance(learner, data.take(slice(-CHECKED_ROWS, None)), bundle)
             if not quantised and not error <= TOLERANCE:
                 raise ModelError(
@@ -51,8 +52,26 @@ def publish(data: Dataset, run: Path, repository: Path, int8: bool = False) -> d
     return versions
 
 
+def export(learner: Learner, data: Dataset, once: Collection[str] = ()) -> onnx.ModelProto:
+    """The inputs named in `once` get one row, and the others any number."""
+    example = tensors(data.take(slice(2)))
+    rows = {name: None if name in once else {0: torch.export.Dim.AUTO} for name in example}
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        program = torch.onnx.export(
+            learner.network.eval(),
+            kwargs={"x": {name: x[:1] if name in once else x for name, x in example.items()}},
+            dynamic_shapes={"x": rows},
+            input_names=list(example),
+            output_names=list(learner.network.tasks),
+            optimize=False,
+            verbose=False,
+        )
+    return program.model_proto
+
+
 def compile_bundle(
-    learner: Learner,
+    graph: onnx.ModelProto,
     data: Dataset,
     bundle: Path,
     int8: bool = False,
@@ -60,9 +79,8 @@ def compile_bundle(
 ) -> None:
     profile = take(data.users, data.users["user_id"] == ANONYMOUS)
     shortlist.compile(
-        learner.network,
+        graph,
         bundle,
-        example_inputs=tensors(data.take(slice(2))),
         users=data.users,
         items=data.items,
         context=data.context,

@@ -7,24 +7,18 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
 
+import numpy as np
+
 from models.feed import checkpoint
 from models.feed.dataset import Dataset, read_dataset
 from models.feed.learner import quality
 from models.feed.params import HERE, Params, command_line, read_params
+from models.provenance import digest, provenance
 from shortlist.errors import InputError, ShortlistError
 
 
 def train(data: Dataset, out: Path, params: Params, resume: Path | None = None) -> None:
-    state = checkpoint.load(resume, data) if resume else checkpoint.start(params, data)
-    if changed := [
-        name
-        for name, _ in params
-        if name != "held_out_days" and getattr(params, name) != getattr(state.params, name)
-    ]:
-        raise InputError(
-            f"{resume} was trained with another {', '.join(changed)}; "
-            "give the same parameters, or train from the start"
-        )
+    state = resumed(resume, data, params) if resume else checkpoint.start(params, data)
     past, held_out = data.split(params.held_out_days)
     new = past.take(past.rows["time"] > state.until)
     if not len(new):
@@ -41,9 +35,24 @@ def train(data: Dataset, out: Path, params: Params, resume: Path | None = None) 
                 f"{name} {task}: held-out AUC {found['auc']:.4f}, per user {found['user_auc']:.4f}"
             )
 
-    state = replace(state, params=params, until=float(new.rows["time"][-1]), provenance={})
+    notes = provenance(data.files, params.model_dump(), HERE)
+    notes["trained through"] = str(np.datetime64(int(new.rows["day"][-1]), "D"))
+    if resume:
+        notes["resumed from sha256"] = digest([resume / checkpoint.CHECKPOINT])
+    state = replace(state, params=params, until=float(new.rows["time"][-1]), provenance=notes)
     checkpoint.save(state, out, data)
     (out / "metrics.json").write_text(json.dumps(metrics, indent=1) + "\n")
+
+
+def resumed(run: Path, data: Dataset, params: Params) -> checkpoint.Checkpoint:
+    state = checkpoint.load(run, data)
+    before = dict(state.params.but(held_out_days=params.held_out_days))
+    if changed := [name for name, value in params if value != before[name]]:
+        raise InputError(
+            f"{run} was trained with another {', '.join(changed)}; "
+            "give the same parameters, or train from the start"
+        )
+    return state
 
 
 def main() -> None:
@@ -54,7 +63,7 @@ def main() -> None:
     parser.add_argument("--held-out-days", type=int, metavar="N", help="0 trains on every row.")
     parser.add_argument("--seed", type=int)
     args = parser.parse_args()
-    params = read_params(args.params).but(held_out_days=args.held_out_days, seed=args.seed)
+    params = read_params(args.params, held_out_days=args.held_out_days, seed=args.seed)
     train(read_dataset(args.rows), args.out, params, args.resume)
 
 
