@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from shortlist.errors import TooLargeError
 from shortlist.runtime.kernels.isa import available
 from tests.support.networks import ById, Graph, assert_close, floats, whole
 
@@ -127,7 +128,21 @@ def test_a_history_of_any_length_is_pooled_once(tmp_path):
     net = ById(g.model(y=g.head(x, 228)), tmp_path, USERS, ITEMS, context=["history"])
     for length in (0, 1, 12):
         net.check(LIVE, {"history": HISTORIES[0, :length]})
+    with pytest.raises(TooLargeError, match="history"):
+        net.check(LIVE, {"history": np.zeros(20_000, int)})
     assert net.remaining < 500
+
+
+def test_attention_over_a_history_of_any_length(tmp_path):
+    g = Graph()
+    keys = g.Gather(g.weights(30, 8), g.input("history", "length", dtype=np.int64))
+    query = g.Unsqueeze(g.layer(g.input("i", 120), 120, 8), [1])
+    weights = g.Softmax(g.MatMul(query, g.Transpose(keys, perm=[0, 2, 1])))
+    x = g.Concat(g.Squeeze(g.MatMul(weights, keys), [1]), g.input("u", 40), axis=1)
+    net = ById(g.model(y=g.head(x, 48)), tmp_path, USERS, ITEMS, context=["history"])
+    for length in (1, 7, 3000):
+        net.check(context={"history": np.arange(length) % 30}, ids=np.arange(100) % 10)
+    assert net.bytes_per("item") == 8 * 4
 
 
 def test_statistics_under_hashed_keys(tmp_path):

@@ -84,8 +84,9 @@ def _online(
     names = {value: f"shortlist:result:{at}" for at, value in enumerate(network.results)}
     for value, output in names.items():
         writer.output(tensors.widen(made[value]).name if value in made else str(value.name), output)
-    attention = fusion and _attention(network, fusion, tables, writer, files)
-    kept = (layout(value) for node in plan.nodes for value in node.outputs if value.name)
+    attention = _attention(network, fusion, tables, writer, files) if fusion else None
+    nodes = plan.nodes if network.trace.longer is None else list(network.model.graph)
+    kept = (layout(value) for node in nodes for value in node.outputs if value.name)
     widths = [prod(found.shape) for found in kept if found and found.axis is not None]
     files[f"{name}.onnx"] = writer.finish()
     return Stage(

@@ -54,7 +54,8 @@ def moved_indices(node: ir.Node, layouts: Sequence[Layout], trace: Trace) -> lis
     if node.op_type == "Slice" and _cuts_batch(node, layouts[0], trace):
         return None
     starts = np.cumsum([0, *(np.prod(layout.shape, dtype=int) for layout in layouts)])
-    total, found = max(int(starts[-1]), 1), []
+    total = max(int(starts[-1]), 1)
+    found: list[Array] = []
     for run, rows in enumerate(trace.batches):
         inputs = [_numbered(*pair, rows, total) for pair in zip(layouts, starts, strict=False)]
         for value in node.inputs[len(layouts) :]:

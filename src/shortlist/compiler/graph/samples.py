@@ -11,12 +11,10 @@ from shortlist.errors import InputError
 from shortlist.inputs.binding import Names
 from shortlist.inputs.casts import as_tensor
 from shortlist.inputs.frame import Array, Frame
-from shortlist.runtime.network.settings import Limits
+from shortlist.runtime.network.settings import LENGTH, Limits
 from shortlist.schema import Input
 
 Rows = dict[str, Array]
-LENGTH = 7
-"""Of an axis that may have any length."""
 
 
 def read_profiles(ports: Sequence[Port], roles: Roles) -> Rows:

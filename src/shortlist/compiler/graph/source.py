@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import logging
 import warnings
 from collections.abc import Mapping
 from importlib import import_module
@@ -86,7 +87,10 @@ def _export(module: Any, examples: object) -> ir.Model:
     for tensor in torch.utils._pytree.tree_leaves((arguments, keywords)):
         batch[tensor] = dict.fromkeys(range(min(tensor.dim(), 1)), torch.export.Dim.AUTO)
     modes = {part: part.training for part in module.modules()}
+    log = logging.getLogger("torch.onnx")
+    level = log.level
     try:
+        log.setLevel(logging.ERROR)
         module.eval()
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
             result = module(*arguments, **keywords)
@@ -101,10 +105,12 @@ def _export(module: Any, examples: object) -> ir.Model:
                 verbose=False,
             )
     except Exception as error:  # The module's own code runs here, and may raise anything.
+        cause = summary(error.__cause__ or error)
         raise ModelError(
-            f"PyTorch cannot export the module: {summary(error)}; export it to ONNX yourself"
+            f"PyTorch cannot export the module: {cause}; export it to ONNX yourself"
         ) from error
     finally:
+        log.setLevel(level)
         for part, training in modes.items():
             part.training = training
     model: ir.Model = program.model

@@ -86,7 +86,8 @@ class Term:
             return np.asarray(reduce(or_, (arg.elements for arg in self.args)))
         if self.op in ("lookup", "linear"):
             inputs = self.args[0].elements.reshape(self.size // self.data.shape[1], -1)
-            return np.bitwise_or.reduce(inputs, 1).repeat(self.data.shape[1]).reshape(self.shape)
+            rows: Array = np.bitwise_or.reduce(inputs, 1)
+            return rows.repeat(self.data.shape[1]).reshape(self.shape)
         return np.full(self.shape, int(self.varies), np.uint8)
 
 
@@ -118,7 +119,7 @@ def make(
 
 
 def fingerprint(data: Array) -> Hashable:
-    digest = hashlib.sha1(np.ascontiguousarray(data), usedforsecurity=False).digest()
+    digest = hashlib.sha1(np.ascontiguousarray(data).data, usedforsecurity=False).digest()
     return data.shape, data.dtype, digest
 
 

@@ -10,10 +10,11 @@ import onnx_ir as ir
 
 from shortlist.compiler.graph.indices import Shape
 from shortlist.compiler.graph.interface import RE_EXPORT, Port
-from shortlist.compiler.graph.samples import LENGTH, Rows, filled, source_feed
+from shortlist.compiler.graph.samples import Rows, filled, source_feed
 from shortlist.errors import ModelError
 from shortlist.inputs.frame import Array
 from shortlist.runtime.network.sessions import FAILURES, open_session, summary
+from shortlist.runtime.network.settings import LENGTH
 
 BATCHES = (2, 37)
 

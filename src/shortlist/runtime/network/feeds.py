@@ -2,12 +2,15 @@
 
 import numpy as np
 
-from shortlist.errors import InputError
+from shortlist.errors import InputError, TooLargeError
 from shortlist.inputs.casts import as_tensor
 from shortlist.inputs.frame import Array
 from shortlist.runtime.engine import Batch
 from shortlist.runtime.network.settings import Limits, input_name
 from shortlist.schema import Input
+
+LONGEST = 16_384
+"""Of a vector that may have any length."""
 
 
 class Feed:
@@ -15,6 +18,7 @@ class Feed:
 
     def __init__(self, spec: Input, limits: Limits | None) -> None:
         self.spec, self.name, self._limits = spec, input_name(spec.name), limits
+        self._any_length = -1 in spec.shape
         if limits is not None:
             self._low, self._high = np.array(limits.low), np.array(limits.high)
             self._columns = slice(None) if limits.columns is None else np.array(limits.columns)
@@ -22,6 +26,9 @@ class Feed:
     def read(self, batch: Batch) -> Array:
         """A row for each candidate, or a single one if the input came in the context."""
         values = np.ascontiguousarray(as_tensor(batch.column(self.spec), self.spec))
+        if self._any_length and max(values.shape[1:]) > LONGEST:
+            reason = f"expected at most {LONGEST:,} values, found shape {values.shape[1:]}; cut it"
+            raise TooLargeError(reason, column=self.spec.name)
         limits = self._limits
         if limits is None or not values.size:
             return values
@@ -56,4 +63,4 @@ def repeated(values: Array, rows: int) -> Array:
 
 def uniform(values: Array) -> bool:
     """Whether all rows are the same, bit for bit."""
-    return values.tobytes() == values[0].tobytes() * len(values)
+    return values.tobytes() == values[:1].tobytes() * len(values)

@@ -43,5 +43,5 @@ def open_session(graph: bytes, optimize: bool = True) -> Run:
     return run
 
 
-def summary(error: Exception) -> str:
+def summary(error: BaseException) -> str:
     return " ".join(str(error).split())[:500]

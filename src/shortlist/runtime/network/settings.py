@@ -8,6 +8,8 @@ from shortlist.runtime.network.program import Program
 
 ROWS = "shortlist:rows"
 """An online graph's input of one integer: the number of candidates."""
+LENGTH = 7
+"""What the compiler takes the length of an axis to be, if it may have any."""
 ATTENTION_OPERANDS = ("shortlist:attention:rows", "shortlist:attention:shared")
 
 

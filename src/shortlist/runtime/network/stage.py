@@ -10,7 +10,7 @@ from shortlist.inputs.frame import Array
 from shortlist.runtime.bundle import Bundle
 from shortlist.runtime.network.feeds import Feed
 from shortlist.runtime.network.sessions import FAILURES, Run, open_session, summary
-from shortlist.runtime.network.settings import ROWS, Stage
+from shortlist.runtime.network.settings import LENGTH, ROWS, Stage
 
 
 class Runner:
@@ -18,6 +18,7 @@ class Runner:
         self.stage = stage
         self.inputs = frozenset(stage.inputs)
         self.feeds = [feed for feed in feeds if feed.name in self.inputs]
+        self._any_length = [feed.name for feed in self.feeds if -1 in feed.spec.shape]
         self._graph = bundle.files[stage.file]
         self._attention = None
         if stage.attention is not None:
@@ -37,6 +38,9 @@ class Runner:
     ) -> list[Array]:
         """`each` holds the inputs that have a row per candidate, and `once` the others."""
         chunk = self.stage.chunk
+        if chunk is not None and self._any_length:
+            longest = max(max((each | once)[name].shape[1:]) for name in self._any_length)
+            chunk = max(1, chunk * LENGTH // max(longest, LENGTH))
         try:
             if chunk is None or rows <= chunk:
                 return self._call(outputs, rows, each, once)
@@ -46,7 +50,7 @@ class Runner:
                 for start in range(0, rows, step)
             ]
         except FAILURES as error:
-            raise self._refusal(error, rows, each, once) from None
+            raise self._refusal(error, rows, chunk or rows, each, once) from None
         return [np.concatenate(parts) for parts in zip(*pieces, strict=True)]
 
     def _call(
@@ -71,12 +75,17 @@ class Runner:
         return self._call(outputs, stop - start, part, once)
 
     def _refusal(
-        self, error: Exception, rows: int, each: dict[str, Array], once: dict[str, Array]
+        self,
+        error: Exception,
+        rows: int,
+        chunk: int,
+        each: dict[str, Array],
+        once: dict[str, Array],
     ) -> InputError:
         """Find the first row that fails, by halving. An id that the graph computes ends here."""
         start, stop = 0, rows
         while stop - start > 1:
-            middle = start + min((stop - start) // 2, self.stage.chunk or rows)
+            middle = start + min((stop - start) // 2, chunk)
             try:
                 self._between(self.stage.outputs, start, middle, each, once)
                 start = middle
