@@ -121,6 +121,20 @@ def test_the_tiny_addend_of_an_empty_history_stays(tmp_path):
     assert np.isfinite(net.model.score(ids=[0, 1], user=1)).all()
 
 
+@pytest.mark.parametrize("fixed", [False, True])
+def test_a_difference_of_large_inputs_is_not_multiplied_out(tmp_path, fixed):
+    g = Graph()
+    times = {
+        name: 1.6e9 + 128 * floats(10, 40, at + 1)[..., 0].round() for at, name in enumerate("nt")
+    }
+    now, uploaded = g.input("n", 40), g.input("t", 40)
+    age = g.Div(g.Sub(now, 1.6e9 if fixed else uploaded), 128.0)
+    x = g.Concat(age, g.input("u", 40), g.input("i", 120), axis=1)
+    model = g.model(y=g.Sigmoid(g.head(x, 200)))
+    net = ById(model, tmp_path, USERS, ITEMS | {"t": times["t"]}, context=[] if fixed else ["n"])
+    net.check(*([{"n": times["n"]}] if fixed else [None, {"n": times["n"][0]}]))
+
+
 def test_a_history_of_any_length_is_pooled_once(tmp_path):
     g = Graph()
     keys = g.Gather(g.weights(30, 64), g.input("history", "length", dtype=np.int64))

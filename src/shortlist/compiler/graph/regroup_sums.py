@@ -4,7 +4,7 @@
 2. `x @ V + x @ W` is `x @ (V + W)`, and `x @ V + y @ W` is one product if `x` and `y` are narrow.
 3. `x @ M + x @ W` is `x @ (M + W)` also if `M` is built per request and `x @ W` is broadcast.
 
-It does not open a partial sum that something else needs.
+It does not open a partial sum that something else needs, nor reorder exact addends.
 """
 
 from collections import defaultdict
@@ -39,7 +39,8 @@ def regroup_sums(roots: Sequence[Term]) -> list[Term]:
 def _regroup(term: Term, needed: set[Term]) -> Term:
     if term.operator != "Add" or term.dtype.kind != "f":
         return term
-    return total([part for arg in term.args for part in _addends(arg, needed)], needed)
+    parts = [part for arg in term.args for part in _addends(arg, needed)]
+    return term if any(part.exact for part in parts) else total(parts, needed)
 
 
 def _addends(term: Term, needed: set[Term]) -> Iterator[Term]:

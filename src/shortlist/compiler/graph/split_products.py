@@ -1,7 +1,7 @@
 """Splits each product with weights, and each sum, into parts of wider scopes.
 
 1. `concat(u, i, c) @ W` is `u @ Wu + i @ Wi + c @ Wc`: first layers, and FM's sums.
-2. `(a + b) @ W` is `a @ W + b @ W`.
+2. `(a + b) @ W` is `a @ W + b @ W`, unless `a` and `b` are exact and could cancel.
 3. `(a * k) @ W` is `a @ (k W)` for a constant `k`, and `(a @ V) @ W` is `a @ (V W)`.
 4. `(a * s) @ W` is `(a @ W) * s` if `s` is one number. With 2, DCN's cross layers become scalars.
 5. `(q * K) @ W` is `q @ M` for a vector `q`, with `M` built from `K` and `W`. In DIN that happens
@@ -94,6 +94,8 @@ class _Splitter:
         operator, args = operands(x)
         inner = unwrapped(x)
         if operator in ("Add", "Sub"):
+            if all(arg.exact or not arg.varies for arg in args):
+                return
             second = weights if operator == "Add" else -weights
             yield self.split(args[0], weights, depth) + self.split(args[1], second, depth)
         elif operator == "Neg":

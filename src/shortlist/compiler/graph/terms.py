@@ -59,6 +59,12 @@ class Term:
     data: Array
     detail: Any
     varies: Varies
+    exact: bool
+    """Whether it holds inputs that no weights have touched.
+
+    Those may be huge and close, as in `now - uploaded`. The source subtracts them without error,
+    so such a sum is never reordered or multiplied out.
+    """
 
     @property
     def size(self) -> int:
@@ -113,7 +119,9 @@ def make(
     """The term exactly as given, with no simplification."""
     varies = reduce(or_, (arg.varies for arg in args), varies)
     key = (op, tuple(args), shape, dtype, fingerprint(data), detail, varies)
-    term = _TERMS.setdefault(key, Term(op, tuple(args), shape, dtype, data, detail, varies))
+    flags = [arg.exact for arg in args if arg.varies]
+    exact = op == "input" or (op == "view" and any(flags)) or (op == "map" and all(flags))
+    term = _TERMS.setdefault(key, Term(op, tuple(args), shape, dtype, data, detail, varies, exact))
     _ = term.elements  # Now, while the arguments have theirs, so that no recursion is deep.
     return term
 
