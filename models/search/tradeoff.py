@@ -1,6 +1,5 @@
 """What the first trees of a model give, and what they cost to serve."""
 
-import statistics
 import tempfile
 import timeit
 from collections.abc import Callable, Sequence
@@ -37,10 +36,10 @@ def tradeoff(
         ]
     quality = [held_out.ndcg(model.score(held_out.features)) for model in models]
 
-    shared = np.isin(held_out.names, context)
+    sent = [spec.name for spec in models[-1].schema.scoped("context") if spec.used]
     rows = held_out.features[np.arange(candidates) % len(held_out.grades)]
-    values = {name: rows[0, held_out.names.index(name)] for name in context}
-    matrix = np.ascontiguousarray(rows[:, ~shared])
+    values = {name: rows[0, held_out.names.index(name)] for name in sent}
+    matrix = np.ascontiguousarray(rows[:, ~np.isin(held_out.names, sent)])
     costs = _microseconds([partial(model.score, matrix, context=values) for model in models])
     return list(map(Point, sizes, quality, costs))
 
@@ -53,5 +52,7 @@ def _first(trained: catboost.CatBoost, trees: int) -> catboost.CatBoost:
 
 def _microseconds(calls: Sequence[Callable[[], object]]) -> list[float]:
     """Medians. The calls take turns, so that a busy moment slows all of them alike."""
-    rounds = [[timeit.timeit(call, number=CALLS) for call in calls] for _ in range(ROUNDS)]
-    return [statistics.median(times) / CALLS * 1e6 for times in zip(*rounds, strict=True)]
+    rounds = [
+        [timeit.repeat(call, repeat=CALLS, number=1) for call in calls] for _ in range(ROUNDS)
+    ]
+    return list(np.median(rounds, axis=(0, 2)) * 1e6)
