@@ -5,4 +5,4 @@ search:
   options: ""
 feed:
   data: build/dvc/feed/generated
-  options: --content content
+  options: ""
