@@ -19,7 +19,7 @@ def popularity(past: Dataset, future: Dataset, _: Params) -> np.ndarray:
     return rates[ids.searchsorted(future.rows["item_id"])]
 
 
-def boosted_trees(past: Dataset, future: Dataset, params: Params) -> np.ndarray:
+def boosted_trees(past: Dataset, future: Dataset, params: Params, trees: int = 300) -> np.ndarray:
     """CatBoost keeps its own target statistics, in time order, for the networks' keys."""
     from catboost import CatBoostClassifier, Pool
 
@@ -28,7 +28,7 @@ def boosted_trees(past: Dataset, future: Dataset, params: Params) -> np.ndarray:
     scores = []
     for task in TASKS:
         model = CatBoostClassifier(
-            iterations=300,
+            iterations=trees,
             learning_rate=0.1,
             has_time=True,
             max_ctr_complexity=1,

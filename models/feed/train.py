@@ -46,7 +46,7 @@ def train(data: Dataset, out: Path, params: Params, resume: Path | None = None) 
 
 def resumed(run: Path, data: Dataset, params: Params) -> checkpoint.Checkpoint:
     state = checkpoint.load(run, data)
-    before = dict(state.params.but(held_out_days=params.held_out_days))
+    before = state.params.but(held_out_days=params.held_out_days).model_dump()
     if changed := [name for name, value in params if value != before[name]]:
         raise InputError(
             f"{run} was trained with another {', '.join(changed)}; "
