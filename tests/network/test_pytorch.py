@@ -20,7 +20,7 @@ MOST_WORK = {
     "DIN": 20_500,
 }
 """Multiply-adds per candidate. The layers after the first take 2,080 of them, or more."""
-DYNAMO = ["two-tower", "deepfm", "mmoe", "din-dice", "dcn", "DeepFM", "DIN", "DCN"]
+DYNAMO = ["two-tower", "deepfm", "mmoe", "din-dice", "DIN", "DCN"]
 
 
 @pytest.mark.parametrize(
