@@ -80,14 +80,18 @@ def _group_sizes(path: Path) -> list[int] | None:
 
 def _base(path: Path, options: Options, model: Schema) -> int:
     """Index 0 settles it, and so does an index that only a count from 1 fits into the model."""
-    width, highest = len(model.inputs), 0
+    width = len(model.inputs)
+    if model.named and all(spec.name == f"f{at}" for at, spec in enumerate(model.inputs, 1)):
+        return 1
+    seen = np.zeros(width + 1, bool)
     for block in blocks(path, options.encoding):
         indices = indices_in(block)
-        highest = indices.max(initial=highest)
-        if indices.min(initial=1) == 0 or highest >= width:
+        if indices.min(initial=1) == 0 or indices.max(initial=0) >= width:
             return int(indices.min() > 0)
+        seen[indices] = True
     # LightGBM and XGBoost take indices as they stand, so a count from 1 leaves input 0 idle.
-    if highest == width - 1 and not model.inputs[0].used:
+    used = np.array([spec.used for spec in model.inputs])
+    if seen[width - 1] and not used[0] and (used & seen[:-1]).sum() > (used & seen[1:]).sum():
         logging.getLogger(__name__).warning(
             "%s: taking index 1 for the model's second input, as its first is unused; "
             "--index-base 1 says otherwise",

@@ -12,6 +12,7 @@ from shortlist.inputs.columns import as_column, from_arrow, plain_numbers
 from shortlist.inputs.frame import EMPTY, Column, Frame
 
 _KINDS = "a matrix, a DataFrame, an Arrow table, a dict of columns or a list of rows"
+_FLOATS, _INTEGERS = (float, np.floating), (int, np.integer)
 
 
 def as_frame(data: Any) -> Frame:
@@ -51,8 +52,10 @@ def as_context(values: Mapping[str, Any] | Frame | None) -> Frame:
         raise InputError(f"expected context as a dict by input name, found {type(values).__name__}")
     numbers, others = [], {}
     for position, value in enumerate(values.values()):
-        if value is None or isinstance(value, float):
+        if value is None or isinstance(value, _FLOATS):
             numbers.append(value)
+        elif isinstance(value, _INTEGERS) and -(2**63) <= value < 2**63:
+            others[position] = np.array([value], np.int64)
         else:
             others[position] = as_column([value])
     matrix = np.array([numbers], np.float64) if numbers else None

@@ -1,6 +1,6 @@
 """Gets a batch's values into the arrays that the kernel takes."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -48,7 +48,7 @@ class Features:
             if loose:
                 columns = {index: column for column, index in enumerate(loose)}
                 layout = Matrix(columns, len(loose), self._precision == "float64", shared)
-                yield layout, self._stacked(loose)
+                yield layout, self._stacked(loose, places, shared)
 
     def of_scope(self, indices: Iterable[int], scope: Scope) -> list[int]:
         return [index for index in indices if self._inputs[index].scope == scope]
@@ -85,8 +85,19 @@ class Features:
                 row[:] = stored[index] if index in stored else read(batch, index)
         return rows
 
-    def _stacked(self, indices: Sequence[int]) -> Feed:
-        return lambda batch: np.array([self._numbers(batch, i) for i in indices], self._precision).T
+    def _stacked(self, indices: Sequence[int], places: Mapping[str, int], shared: bool) -> Feed:
+        """Plain columns of integers, of which there can be hundreds, skip the checks."""
+        positions = [-1 if i in self._coders else places[self._inputs[i].name] for i in indices]
+
+        def stack(batch: Batch) -> Array:
+            found = map((batch.context if shared else batch.candidates).others.get, positions)
+            columns = [
+                c if type(c) is np.ndarray and c.ndim == 1 else self._numbers(batch, index)
+                for index, c in zip(indices, found, strict=True)
+            ]
+            return np.array(columns, self._precision).T
+
+        return stack
 
     def _numbers(self, batch: Batch, index: int) -> Array:
         column, named = self._column(batch, index)
