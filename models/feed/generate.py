@@ -15,18 +15,18 @@ import pyarrow as pa
 from models.feed import kuairand
 from models.feed.dataset import write_columns
 
-TOPICS, CONTENT_WIDTH = 8, 24
+TOPICS, CONTENT_WIDTH = 4, 24
 START_MS, DAY_MS = 1_700_064_000_000, 86_400_000
 
 
 def generate(
-    folder: Path, users: int = 500, videos: int = 1000, rows: int = 30_000, days: int = 7
+    folder: Path, users: int = 2000, videos: int = 1000, rows: int = 50_000, days: int = 7
 ) -> None:
     rng = np.random.default_rng(0)
     tastes, topics = rng.integers(TOPICS, size=users), rng.integers(TOPICS, size=videos)
     durations = rng.lognormal(10.5, 0.7, videos).round()
     centres = rng.normal(size=(TOPICS, CONTENT_WIDTH))
-    tags = np.where(rng.random(videos) < 0.8, topics, rng.integers(TOPICS, size=videos))
+    tags = np.where(rng.random(videos) < 0.9, topics, rng.integers(TOPICS, size=videos))
     user_table = {
         "user_id": np.arange(users),
         **{name: rng.integers(5, size=users) for name in kuairand.USER_TRAITS},
@@ -43,9 +43,10 @@ def generate(
         "content": centres[topics] + rng.normal(size=(videos, CONTENT_WIDTH)) / 2,
     }
 
-    user, video, tab = (rng.integers(count, size=rows) for count in (users, videos, 3))
+    user = rng.choice(users, rows, p=rng.dirichlet(np.ones(users)))
+    video, tab = rng.integers(videos, size=rows), rng.integers(3, size=rows)
     appeal = rng.normal(0, 0.6, users)[user] + rng.normal(0, 0.6, videos)[video]
-    appeal += 2.5 * (tastes[user] == topics[video]) + 0.3 * tab
+    appeal += 4 * (tastes[user] == topics[video]) + 0.3 * tab - 1
     interest = appeal + rng.logistic(size=rows)
     log = {
         "time_ms": START_MS + rng.integers(days * DAY_MS, size=rows),

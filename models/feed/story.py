@@ -33,7 +33,7 @@ def tell(data: Dataset, out: Path, params: Params) -> None:
     with serving(repository) as address, shortlist.Client(address) as client:
         ingest = ["ingest", data.folder / "events.parquet", "--shift-to-now", "--server", address]
         subprocess.run([*SHORTLIST, *ingest], check=True)
-        request = last_request(data)
+        request = first_request(data)
 
         heading(f"Rank {len(request['ids']):,} items for user {request['user']}")
         before = client.rank(CASCADE, **request)
@@ -50,11 +50,12 @@ def tell(data: Dataset, out: Path, params: Params) -> None:
     print(f"\nTo serve it again: shortlist serve {repository}")
 
 
-def last_request(data: Dataset) -> dict:
-    """The log's last user, and the items that were shown most."""
+def first_request(data: Dataset) -> dict:
+    """The items shown most, for the user who has seen least, to whom one like matters most."""
+    users, seen = np.unique(data.rows["user_id"], return_counts=True)
     ids, views = np.unique(data.rows["item_id"], return_counts=True)
     return {
-        "user": int(data.rows["user_id"][-1]),
+        "user": int(users[seen.argmin()]),
         "ids": ids[np.argsort(-views, kind="stable")[:CANDIDATES]],
         "context": {name: data.rows[name][-1] for name in SENT},
     }
