@@ -70,7 +70,8 @@ def tl2cgen(path: Path, x: Matrix) -> Rival:
 
 
 def lleaves(path: Path, x: Matrix) -> Rival | None:
-    if path.suffix != ".txt":
+    """It reads only LightGBM, and has not compiled 500 trees of 255 leaves after 25 minutes."""
+    if path.suffix != ".txt" or path.stat().st_size > 5e6:
         return None
     library, code = path.with_suffix(".lleaves.so"), path.with_suffix(".o")
     if not library.exists():

@@ -7,7 +7,7 @@ import numpy as np
 from shortlist.compiler.trees.forest import KEY_MULTIPLIER, ZERO_BAND, Combination, Forest
 from shortlist.inputs.frame import Array
 from shortlist.runtime.engine import StoredScope
-from shortlist.runtime.kernels.binning import MOST_BORDERS, NAN_BIN, Search
+from shortlist.runtime.kernels.binning import MOST_BORDERS, NAN_BIN, TOP, Search
 from shortlist.runtime.kernels.lookups import CHUNK, Lookup
 from shortlist.schema import Scope
 
@@ -77,7 +77,7 @@ class Columns:
         self.searches.append(
             Search(feature, borders, zero_bin, (columns[0], columns[1]), missing_bins)
         )
-        self._set(tests, np.where(true, columns[1], columns[0]), ranks - 128, -1)
+        self._set(tests, np.where(true, columns[1], columns[0]), TOP - ranks, -1)
 
     def _look_up_members(self, feature: int, tests: Array) -> None:
         sets = [self._forest.tests.members[test] for test in tests.tolist()]
@@ -87,13 +87,13 @@ class Columns:
         column, bit = np.divmod(np.arange(len(sets)), per_byte)
         bins = np.zeros((len(keys) + 1, column[-1] + 1), np.uint8)
         for members, at, value in zip(sets, column.tolist(), (1 << bit).tolist(), strict=True):
-            if not members.outcome:
+            if members.outcome:  # A set bit is a test that fails.
                 bins[:, at] |= value
             bins[np.searchsorted(keys, members.keys), at] ^= value
         hashed = keys.view(np.uint64) * KEY_MULTIPLIER * KEY_MULTIPLIER
         first = self._take(bins.shape[1])
         self.lookups.append(Lookup((self._codings[feature],), self.tests[:0], hashed, bins, first))
-        self._set(tests, first + column, 0, -1 if per_byte == 1 else 1 << bit)
+        self._set(tests, first + column, 1, -1 if per_byte == 1 else 1 << bit)
 
     def _look_up_combination(
         self, combination: Combination, by_feature: Sequence[Array | None]
@@ -104,8 +104,8 @@ class Columns:
                 continue
             for chunk in _chunks(known.border[tests], MOST_BORDERS):
                 borders, ranks = np.unique(known.border[tests[chunk]], return_inverse=True)
-                bins.append(np.where(np.isnan(values), 0, np.searchsorted(borders, values)) ^ 128)
-                self._set(tests[chunk], self._take(), ranks - 128, -1)
+                bins.append(np.where(np.isnan(values), 0, np.searchsorted(borders, values)) ^ TOP)
+                self._set(tests[chunk], self._take(), TOP - ranks, -1)
         if bins:
             codings = tuple(self._codings[feature] for feature in combination.inputs)
             table = np.column_stack(bins).astype(np.uint8)

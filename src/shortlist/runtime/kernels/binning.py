@@ -33,13 +33,15 @@ from shortlist.runtime.kernels.transpose import transpose
 
 MOST_BORDERS = 254
 NAN_BIN = 255
+TOP = 127
+"""A column holds `TOP - bin`. So a test is "less than", which AVX2 can do straight from memory."""
 PANEL = 4
 _SEARCH_WORDS = 10
 
 
 @dataclass(frozen=True)
 class Search:
-    """The borders of one input, and where its bins go. Bins are stored minus 128."""
+    """The borders of one input, and where its bins go."""
 
     input: int
     borders: Array
@@ -190,7 +192,7 @@ def _search(code: StepCode, isa: Isa, values: Value, table: Value, depth: Value)
         buckets = [isa.add_where(m, at, step) for m, at in zip(masks, buckets, strict=True)]
     firsts = table + len(_strides(isa)) * row_bytes
     bins = [
-        Variable(x.is_nan().select(at.like(NAN_BIN), isa.permute(firsts, at)))
+        Variable(isa.permute(firsts, at) | x.is_nan().to(I32, signed=True))
         for x, at in zip(xs, buckets, strict=True)
     ]
     with code.loop(firsts + row_bytes, firsts + (depth + 1) * row_bytes, row_bytes) as row:
@@ -215,4 +217,4 @@ def _settle(code: StepCode, search: Value, row: Value, bins: Value) -> None:
     missing = bins.equals(NAN_BIN) | bins.equals(byte(5))
     for side in 0, 1:
         column = code.scratch + code.load(I64, search + 8 * (6 + side))
-        code.store(missing.select(byte(8 + side), bins) ^ 128, column + row)
+        code.store(missing.select(byte(8 + side), bins) ^ TOP, column + row)

@@ -1,6 +1,6 @@
 """Finds each document's leaf in each tree of a group.
 
-A node is a row of int32: column, border and mask, for the test `(bin & mask) > border` on signed
+A node is a row of int32: column, border and mask, for the test `(byte & mask) < border` on signed
 bytes. In a tree that is not oblivious, leaves are numbered left to right, nodes are in preorder,
 and a node also has `first` and `split`: the first leaf under it and under its right child.
 
@@ -31,7 +31,7 @@ from shortlist.runtime.kernels.steps import (
 )
 
 COLUMN, BORDER, MASK, FIRST, SPLIT = range(5)
-NEVER = (0, 127, -1, 0, 0)
+NEVER = (0, -128, -1, 0, 0)
 """A node that pads a tree."""
 CURSOR_LEAVES = 256
 _WALK_BYTES = 16
@@ -68,7 +68,7 @@ class _Node:
     def test(self, documents: Value, offset: int = 0) -> Value:
         """`documents` is the address of the scratch memory plus the first row."""
         bins = self._code.load(self._kind, documents + self._column + offset)
-        return (bins if self._mask is None else bins & self._mask) > self._border
+        return (bins if self._mask is None else bins & self._mask) < self._border
 
 
 def oblivious_step(isa: Isa, nodes: Array) -> Step:
@@ -179,7 +179,7 @@ def _emit_walk(planes: int) -> StepCode:
                 ended = place.value.like(0) - (place.value >> 63)
                 node = nodes + (place.value & (ended ^ -1))
                 found = code.load(I8, document + code.load(I32, node).to(I64))
-                right = (found & code.load(I8, node + 5)) > code.load(I8, node + 4)
+                right = (found & code.load(I8, node + 5)) < code.load(I8, node + 4)
                 child = code.load(I32, node + right.to(I64) * 4 + 8).to(I64, signed=True)
                 place.value = child ^ ((child ^ place.value) & ended)
         for index, place in enumerate(places):

@@ -85,7 +85,7 @@ def _emit_lookup(isa: Isa) -> StepCode:
     with code.loop(tests, tests + test_count * 24, 24) as test:
         column, border, mask = code.words(test, 3)
         with code.loop(0, code.rows) as row:
-            true = (code.load(I8, code.scratch + column + row) & mask.to(I8)) > border.to(I8)
+            true = (code.load(I8, code.scratch + column + row) & mask.to(I8)) < border.to(I8)
             take_in(row, true.to(I64, signed=True) & square)
     with code.loop(0, code.rows) as row:
         code.prefetch(slots + home(size, code.load(I64, rows + row * 8)) * SLOT_BYTES)
