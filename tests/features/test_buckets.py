@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from shortlist.features import buckets
+from shortlist.features.totals import window_totals
 
 NOW = 1_700_000_000.0
 DAY = 86400.0
@@ -30,7 +31,7 @@ def test_any_window_matches_a_plain_count_whatever_the_order(seed):
         windows = np.append(np.exp(rng.uniform(np.log(60), np.log(30 * DAY), 60)), [60, 30 * DAY])
         starts = np.array([buckets.window_start(now + later, window) for window in windows])
         assert (np.abs(now + later - windows - starts) <= windows / 12).all()
-        found = buckets.totals(records, np.full(len(windows), LIKES), starts)
+        found = window_totals(records, np.full(len(windows), LIKES), starts)
         inside = (times >= starts[:, None]) & (series == LIKES)
         expected = np.stack([(inside & (owners == owner)).sum(axis=1) for owner in range(5)], 1)
         np.testing.assert_array_equal(found, expected)

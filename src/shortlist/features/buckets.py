@@ -102,35 +102,6 @@ def _seal(places: Array, sums: Array, marks: Array, count: int) -> list[bytes]:
     return [data[start:end] for start, end in pairwise(cuts.tolist())]
 
 
-def totals(
-    records: Sequence[bytes], series: Array, starts: Array, until: float | None = None
-) -> Array:
-    """A row for each series and start time, and in it the total of each record."""
-    found = np.zeros((len(series), len(records)), np.float32)
-    cells, heads, owners = _open(records)
-    marks = cells["mark"]
-    # Backwards, because reduceat then skips the cells between one range and the next.
-    block, row = np.divmod(np.flatnonzero(marks[heads[:-1], None] == series)[::-1], len(series))
-    if not len(block):
-        return found
-    head, end = heads[block], heads[block + 1]
-    ranges = np.empty((len(block), 2), np.intp)
-    ranges[:, 0] = _first_from(marks, head, end, (starts // TICK).astype(np.int32)[row])
-    ranges[:, 1] = end if until is None else _first_from(marks, head, end, int(until // TICK) + 1)
-    sums = np.add.reduceat(cells["total"], ranges.ravel())[::2]
-    found[row, owners[block]] = np.where(ranges[:, 0] < ranges[:, 1], sums, 0)
-    return found
-
-
-def _first_from(marks: Array, head: Array, end: Array, tick: Array | int) -> Array:
-    """A binary search in all series at once. The head at `end` is above any tick, and stops it."""
-    before = head.copy()
-    for power in reversed(range(int((end - head).max() - 1).bit_length())):
-        probe = np.minimum(before + (1 << power), end)
-        before += (marks[probe] < tick) * (1 << power)
-    return before + 1
-
-
 def _open(records: Sequence[bytes]) -> tuple[Array, Array, Array]:
     """All cells and then a closing head, the places of the heads, and the record of each series."""
     cells = np.frombuffer(b"".join([*records, _END]), _CELL)

@@ -13,6 +13,7 @@ from shortlist.features.declarations import By, Counter, Declarations, Selection
 from shortlist.features.events import Events
 from shortlist.features.keys import counter_keys, distinct
 from shortlist.features.stores import Store, Transaction, open_store
+from shortlist.features.totals import window_totals
 from shortlist.features.values import Facts
 from shortlist.inputs.frame import Array
 
@@ -51,7 +52,7 @@ class Lookup:
             counters = self._selection.counters[by]
             series = np.array([counter.series for counter in counters.values()], np.uint32)
             starts = np.array([buckets.window_start(now, c.window) for c in counters.values()])
-            found = buckets.totals(list(islice(rest, keys.size)), series, starts, self._at)
+            found = window_totals(list(islice(rest, keys.size)), series, starts, self._at)
             totals |= {name: found[at].reshape(keys.shape) for at, name in enumerate(counters)}
         return Facts(now, totals, recent)
 
