@@ -93,12 +93,14 @@ def swaps(bench: Bench) -> Iterator[Finding]:
     yield Finding("replies that mix versions", summary.versions.get(WRONG, 0), at_most=0)
     yield Finding("steady p99 in ms, both kinds", steady_p99)
     yield Finding("p99 / steady p99", summary.latency_ms["p99"] / steady_p99, at_most=2)
-    yield Finding("most memory since / at the tenth swap", max(memory[9:]) / memory[9], at_most=1.1)
+    # Trees and networks take turns, and a network's table is larger, so like is compared with like.
+    growth = max(max(memory[first::2]) / memory[first] for first in (8, 9))
+    yield Finding("most memory since / at the ninth or tenth swap", growth, at_most=1.1)
     yield from _generator(summary)
 
 
-def overload(version: int, bench: Bench) -> Iterator[Finding]:
-    with bench.serving(version) as (server, loader, _):
+def overload(version: int, flags: list[str], bench: Bench) -> Iterator[Finding]:
+    with bench.serving(version, *flags) as (server, loader, _):
         peak = bench.peak(loader)
         light = Load(peak / 2, duration=bench.seconds / 2, warmup=0, deadline=DEADLINE)
         steady = summarise(loader.run(light))
@@ -171,8 +173,9 @@ def ratios(bench: Bench) -> Iterator[Finding]:
 
 TRIALS: dict[str, Callable[[Bench], Iterator[Finding]]] = {
     "swaps": swaps,
-    "overload-network": partial(overload, NETWORK),
-    "overload-trees": partial(overload, TREES),
+    "overload-network": partial(overload, NETWORK, []),
+    "overload-trees": partial(overload, TREES, []),
+    "overload-trees-short-queue": partial(overload, TREES, ["--max-queue", "32"]),
     "kill": kill,
     "sigterm": sigterm,
     "ratios": ratios,

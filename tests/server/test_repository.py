@@ -218,9 +218,8 @@ def test_a_version_that_would_break_a_pipeline_is_not_promoted(model, ranker):
 
 def test_a_retired_version_lets_go_of_its_tables(model, ranker):
     def mapped():
-        paths = [Path(entry.path) for entry in psutil.Process(model.server.pid).memory_maps()]
-        inside = [path for path in paths if path.is_relative_to(model.folder.resolve())]
-        return {path.relative_to(model.folder.resolve()).parts[0] for path in inside}
+        maps = psutil.Process(model.server.pid).memory_maps()
+        return {Path(entry.path).parent for entry in maps if "/bundle/items/" in entry.path}
 
     if not hasattr(psutil.Process, "memory_maps"):
         pytest.skip("this system does not list a process's mappings")
@@ -231,4 +230,17 @@ def test_a_retired_version_lets_go_of_its_tables(model, ranker):
         model.reaches(version, "serving")
         found = model.client.score(model.folder.name, others, ids=[7, 9])
         assert_allclose(found, ranker.scores[:2], atol=1e-6)
-    wait_for(lambda: mapped() == {"4", "5"}, seconds=30)
+    wait_for(lambda: len(mapped()) == 2, seconds=30)
+    wait_for(lambda: all(folder.exists() for folder in mapped()), seconds=30)
+
+
+def test_writing_over_a_served_version_s_tables_changes_nothing(model, ranker):
+    items = {"item_id": [7, 9], "bm25": ranker.x[:2, 0]}
+    others = dict(zip(ranker.names[1:], ranker.x[:2, 1:].T, strict=True))
+    shortlist.compile(ranker.path, model.folder / "2", items=items)
+    model.reaches("2", "serving")
+    for path in (model.folder / "2" / "items").glob("*.bin"):
+        path.write_bytes(bytes(path.stat().st_size))
+    assert str(model.folder / "2") in wait_for(lambda: model.status()["2"].reason)
+    found = model.client.score(model.folder.name, others, ids=[7, 9])
+    assert_allclose(found, ranker.scores[:2], atol=1e-6)

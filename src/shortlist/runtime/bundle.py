@@ -49,7 +49,7 @@ class _Manifest:
     schema: Schema
     settings: dict[str, Any]
     files: dict[FileName, str]
-    tables: dict[str, Any]
+    tables: dict[FileName, Any]
     provenance: dict[str, str]
 
 

@@ -1,7 +1,7 @@
-"""Compiles a trainer's file in a child process, once for all workers.
+"""Prepares the server's own copy of a version, once for all workers.
 
-Compiling is seconds of Python that would hold the serving process's interpreter lock, and the
-compiler's memory would stay with it.
+A trainer's file is compiled in a child process. That is seconds of Python which would hold the
+serving process's interpreter lock, and the compiler's memory would stay with it.
 """
 
 import fcntl
@@ -11,6 +11,7 @@ import shutil
 import subprocess
 import sys
 import threading
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from shortlist.errors import ModelError, ShortlistError
@@ -28,12 +29,29 @@ class Compiled:
 
     def bundle(self, source: Source, file: Path, *, urgent: bool) -> Path:
         """Unless it is `urgent`, the child gives way to serving."""
+        niceness = 0 if urgent else _NICENESS
+        return self._once(source, lambda target: _compile_apart(file, target, niceness))
+
+    def tables(self, source: Source, bundle: Path, names: Iterable[str]) -> Path:
+        """Tables are mapped, so a write to the repository's files would reach a served version."""
+
+        def copy(target: Path) -> None:
+            partial = target.with_suffix(".partial")
+            shutil.rmtree(partial, ignore_errors=True)
+            for name in names:
+                shutil.copytree(bundle / name, partial / name, copy_function=shutil.copyfile)
+                (partial / name).chmod(0o700)
+            partial.rename(target)
+
+        return self._once(source, copy)
+
+    def _once(self, source: Source, make: Callable[[Path], None]) -> Path:
         place = self._place(source)
         place.mkdir(parents=True, exist_ok=True)
         with (place / "lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not (place / "bundle").exists():
-                _compile_apart(file, place / "bundle", 0 if urgent else _NICENESS)
+                make(place / "bundle")
         return place / "bundle"
 
     def discard(self, source: Source) -> None:

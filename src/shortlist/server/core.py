@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 from time import monotonic
 from typing import TYPE_CHECKING, TypeVar
 
+from shortlist.errors import OverloadedError
 from shortlist.inputs.request import Call
 from shortlist.results import Ranking, Scorer, Scores, rank
 from shortlist.runtime.model import Model
 from shortlist.schema import Description
 from shortlist.server import counters, logs
+from shortlist.server.backlog import Backlog
 from shortlist.server.catalog import VersionStatus
 from shortlist.server.counters import ANSWERED, OK, Counters, count_scored
 from shortlist.server.repository import Repository
@@ -50,6 +52,7 @@ class Core:
         self._repository, self._live, self._log = repository, extras.live, extras.log
         self._unrouted, _ = counts.open("model", "")
         self._scheduler = Scheduler(settings, counts.open_process("worker"))
+        self._backlog = Backlog()
         self._shadows = Shadows(self._scheduler, extras.live)
 
     def score(self, call: Call) -> Awaitable[Scores]:
@@ -58,6 +61,14 @@ class Core:
 
     def rank(self, call: Call) -> Awaitable[Ranking]:
         return self._answer(call, _ranked)
+
+    def admit(self, left: float) -> None:
+        """Refuse a call with `left` seconds to go if it waited too long, before it is received."""
+        try:
+            self._backlog.admit(monotonic(), left)
+        except OverloadedError as error:
+            self.reject(error)
+            raise
 
     def reject(self, error: BaseException) -> None:
         """Count a request that was refused before it became a call."""

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from shortlist.errors import InputError, ModelError
@@ -34,9 +35,16 @@ class Loader:
         if path.name == PIPELINE_FILE:
             return read_pipeline(path)
         if not path.is_dir():
-            path = self._compiled.bundle(source, path, urgent=urgent)
-        model = Model(read_bundle(path))
-        model.verify()
+            return Model(read_bundle(self._compiled.bundle(source, path, urgent=urgent)))
+        bundle = read_bundle(path)
+        if not bundle.tables:
+            return Model(bundle)
+        copy = self._compiled.tables(source, path, bundle.tables)
+        try:
+            model = Model(replace(bundle, folder=copy))
+            model.verify()
+        except ModelError as error:
+            raise ModelError(str(error).replace(str(copy), str(path))) from None
         return model
 
     def prepare(

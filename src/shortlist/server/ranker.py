@@ -48,5 +48,5 @@ def ranker_handler(core: Core, cpu_seconds: Callable[[], float]) -> grpc.Generic
         versions = [pb.StatusReply.Version(**asdict(version)) for version in core.status()]
         return pb.StatusReply(cpu_seconds=cpu_seconds(), versions=versions).SerializeToString()
 
-    methods = {"Score": score, "Rank": rank, "Describe": describe, "Status": status}
-    return service(RANKER, {name: unary(method) for name, method in methods.items()})
+    scoring = {"Score": unary(score, core.admit), "Rank": unary(rank, core.admit)}
+    return service(RANKER, {**scoring, "Describe": unary(describe), "Status": unary(status)})

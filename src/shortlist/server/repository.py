@@ -54,6 +54,7 @@ class Repository:
         return [status for shelf in list(self._shelves.values()) for status in shelf.status()]
 
     def _watch(self) -> None:
+        tuning.give_way()
         poll, trouble = self._settings.poll_seconds, ""
         while not self._stopped.wait(min(poll, _SETTLE_SECONDS) if self._unsettled() else poll):
             try:

@@ -17,11 +17,22 @@ _LONGEST_DETAILS = 600
 """Details travel percent-encoded in a header, and clients drop a reply whose headers pass 8 KB."""
 
 
-def unary(answer: Callable[[bytes, Any], Awaitable[bytes]]) -> Any:
-    """A method whose refusals become status codes, and whose faults show only in the log."""
+def unary(
+    answer: Callable[[bytes, Any], Awaitable[bytes]], admit: Callable[[float], None] | None = None
+) -> Any:
+    """A method whose refusals become status codes, and whose faults show only in the log.
 
-    async def handle(data: bytes, context: Any) -> bytes | None:
+    Receiving is much of a call's cost, so `admit` sees the time left before that. To get control
+    so early, the method is declared as a stream, which looks the same on the wire.
+    """
+
+    async def handle(_: object, context: Any) -> bytes | None:
         try:
+            if admit is not None and (left := context.time_remaining()) is not None:
+                admit(left)
+            data = await context.read()
+            if not isinstance(data, bytes):
+                raise InputError("expected a message, found none")
             return await answer(data, context)
         except ShortlistError as error:
             code, details = code_of(error), str(error)
@@ -33,7 +44,7 @@ def unary(answer: Callable[[bytes, Any], Awaitable[bytes]]) -> Any:
         context.set_details(details[:_LONGEST_DETAILS].encode(errors="replace").decode())
         return b""
 
-    return grpc.unary_unary_rpc_method_handler(handle)
+    return grpc.stream_unary_rpc_method_handler(handle)
 
 
 def service(name: str, methods: Mapping[str, Any]) -> grpc.GenericRpcHandler:

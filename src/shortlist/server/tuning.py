@@ -28,6 +28,12 @@ def tune_process() -> None:
     gc.freeze()
 
 
+def give_way() -> None:
+    """Let serving have the core before the calling thread does. Only Linux can tell them apart."""
+    if sys.platform == "linux":
+        os.nice(10)
+
+
 def release_memory() -> None:
     """Give the system what loading a version, or retiring one, left free."""
     if _GLIBC is not None:

@@ -123,13 +123,13 @@ def _grpc_options(settings: Settings) -> dict[str, int]:
         "grpc.so_reuseport": int(settings.workers > 1),
         "grpc.max_receive_message_length": settings.max_message_bytes,
         "grpc.enable_channelz": 0,
-        # A whole request fits in one frame and one window, with no pings to size them.
         "grpc.http2.max_frame_size": 4 << 20,
-        "grpc.http2.lookahead_bytes": 1 << 20,
+        # A caller sends only this much until its call is admitted, so a refusal is cheap.
+        "grpc.http2.lookahead_bytes": 64 << 10,
         "grpc.http2.bdp_probe": 0,
         # Calls wait inside gRPC too, if they come faster than the event loop can read them.
-        "grpc.server.max_pending_requests": max(settings.max_queue, 256),
-        "grpc.server.max_pending_requests_hard_limit": max(settings.max_queue, 256),
+        "grpc.server.max_pending_requests": max(settings.max_queue, 32),
+        "grpc.server.max_pending_requests_hard_limit": max(settings.max_queue, 32),
     }
     if settings.workers > 1:
         # A connection stays with one worker. Renewing it evens the load out over time.

@@ -58,7 +58,7 @@ def inference_handler(core: Core) -> grpc.GenericRpcHandler:
         "RepositoryIndex": lambda m: {"models": metadata.repository_index(core, m.ready)},
     }
     methods = {name: _lookup(name, fields) for name, fields in lookups.items()}
-    return service(SERVICE, {"ModelInfer": unary(infer), **methods})
+    return service(SERVICE, {"ModelInfer": unary(infer, core.admit), **methods})
 
 
 def _lookup(method: str, fields: Callable[[Any], metadata.Json]) -> Any:
