@@ -4,6 +4,7 @@ Each module here is a verb with a function `command`, and imports its work insid
 so that `--help` stays quick.
 """
 
+import os
 import pkgutil
 import sys
 from importlib import import_module
@@ -30,6 +31,8 @@ def _root(
 
 
 def main() -> None:
+    # No verb has work for numpy's own threads, which would spin at start-up and take memory.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     app = typer.Typer(
         callback=_root,
         add_completion=False,

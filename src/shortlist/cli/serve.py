@@ -1,6 +1,5 @@
 """`shortlist serve`."""
 
-import os
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -95,8 +94,6 @@ def command(
     ] = None,
 ) -> None:
     """Serve models over gRPC and HTTP until SIGTERM or Ctrl-C."""
-    # A worker is meant for one core, so numpy's own threads would only take memory.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from shortlist.server.main import serve
     from shortlist.server.security import SecuritySettings
     from shortlist.server.settings import Settings
