@@ -16,6 +16,7 @@ from rich.table import Column, Table
 
 from shortlist.client import Client
 from shortlist.errors import ShortlistError
+from shortlist.inputs.synthetic import synthetic_request
 from shortlist.loading import load
 from shortlist.results import Ranking
 
@@ -36,18 +37,13 @@ CANDIDATES = 1000
 def run() -> None:
     console, model = Console(highlight=False), load(RANKER)
     facts = model.engine.describe()
-    console.print(
-        f"Compiled a CatBoost ranker. Trees: {facts['trees']}. Kernel: {facts['kernel']}."
-    )
+    console.print(f"Compiled a CatBoost ranker to the kernel {facts['kernel']}.")
     results = dict(zip(FEATURES, np.array(list(RESULTS.values()), np.float32).T, strict=True))
     context = {"query_words": len(QUERY.split())}
     with _server() as address, Client(address) as client:
-        console.print(f'Serving it on {address}. Ranking results for "{QUERY}" over gRPC:')
+        console.print(f'Ranking results for "{QUERY}" over gRPC, on {address}:')
         console.print(_table(client.rank("ranker", results, context=context)))
-        spans = np.array([spec.span for spec in model.schema.inputs])
-        many = (
-            np.random.default_rng(0).uniform(*spans.T, (CANDIDATES, len(spans))).astype(np.float32)
-        )
+        many = synthetic_request(client.describe("ranker"), CANDIDATES).candidates.matrix
         console.print(f"Median time to score {CANDIDATES:,} candidates:")
         console.print(f"  over gRPC   {_speed(lambda: client.score('ranker', many))}")
         console.print(f"  in Python   {_speed(lambda: model.score(many))}")

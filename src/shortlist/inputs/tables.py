@@ -50,7 +50,8 @@ def as_context(values: Mapping[str, Any] | Frame | None) -> Frame:
         return values
     if not isinstance(values, Mapping):
         raise InputError(f"expected context as a dict by input name, found {type(values).__name__}")
-    numbers, others = [], {}
+    numbers = []
+    others: dict[int, Column] = {}
     for position, value in enumerate(values.values()):
         if value is None or isinstance(value, _FLOATS):
             numbers.append(value)
