@@ -70,6 +70,11 @@ def bind(schema: Schema, candidates: Frame, context: Frame, by_id: frozenset[Sco
     wanted = [i for i in schema.inputs if i.name not in shared and i.scope not in stored]
     if candidates.names is None or (not schema.named and not named and candidates.width):
         return Binding(_by_position(wanted, candidates), shared, stored)
+    if not schema.named and len(named) < len(wanted) == candidates.width:
+        raise InputError(
+            f"the model has no feature names, and the columns {some(candidates.names)} only "
+            f"partly match its numbering {some(names)}; pass a bare matrix, or rename them all"
+        )
     if missing := [spec for spec in wanted if spec.used and spec.name not in named]:
         raise InputError(_missing(missing, candidates.names, by_id))
     return Binding({i.name: named[i.name] for i in wanted if i.name in named}, shared, stored)
