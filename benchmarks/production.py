@@ -175,7 +175,7 @@ TRIALS: dict[str, Callable[[Bench], Iterator[Finding]]] = {
     "swaps": swaps,
     "overload-network": partial(overload, NETWORK, []),
     "overload-trees": partial(overload, TREES, []),
-    "overload-trees-short-queue": partial(overload, TREES, ["--max-queue", "32"]),
+    "overload-trees-short-queue": partial(overload, TREES, ["--max-unread", "32"]),
     "kill": kill,
     "sigterm": sigterm,
     "ratios": ratios,

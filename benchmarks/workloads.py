@@ -18,7 +18,7 @@ def grades(x: NDArray[np.float32]) -> NDArray[np.float64]:
     rng = np.random.default_rng(0)
     weights = rng.normal(size=x.shape[1])
     signal = x @ weights + 2 * (x[:, :20] * x[:, 20:40]).sum(axis=1)
-    noisy = signal / signal.std() + 0.3 * rng.normal(size=len(x))
+    noisy = signal / (signal.std() or 1) + 0.3 * rng.normal(size=len(x))
     return np.digitize(noisy, [0, 0.8, 1.5, 2.1]).astype(np.float64)
 
 

@@ -45,6 +45,9 @@ def command(
     max_message_bytes: Annotated[
         int, _flag("max-message-bytes", "After decompression.", min=1024, max=2**31 - 1)
     ] = 64 << 20,
+    max_unread: Annotated[
+        int, _flag("max-unread", "Calls waiting inside gRPC, per worker.", min=1, max=1_000_000)
+    ] = 1024,
     max_queue: Annotated[
         int, _flag("max-queue", "Requests queued in a worker.", min=1, max=1_000_000)
     ] = 1024,
@@ -118,6 +121,7 @@ def command(
         keep_versions=keep_versions,
         max_candidates=max_candidates,
         max_message_bytes=max_message_bytes,
+        max_unread=max_unread,
         max_queue=max_queue,
         max_queue_bytes=max_queue_bytes,
         max_queue_seconds=max_queue_seconds,

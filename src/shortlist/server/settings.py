@@ -21,6 +21,8 @@ class Settings:
 
     max_candidates: int = 100_000
     max_message_bytes: int = MAX_MESSAGE_BYTES
+    max_unread: int = 1024
+    """Calls that may wait inside gRPC."""
     max_queue: int = 1024
     """Like the two limits below, this holds for each worker."""
     max_queue_bytes: int = 256 << 20

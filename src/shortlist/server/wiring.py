@@ -128,8 +128,8 @@ def _grpc_options(settings: Settings) -> dict[str, int]:
         "grpc.http2.lookahead_bytes": 64 << 10,
         "grpc.http2.bdp_probe": 0,
         # Calls wait inside gRPC too, if they come faster than the event loop can read them.
-        "grpc.server.max_pending_requests": max(settings.max_queue, 32),
-        "grpc.server.max_pending_requests_hard_limit": max(settings.max_queue, 32),
+        "grpc.server.max_pending_requests": settings.max_unread,
+        "grpc.server.max_pending_requests_hard_limit": settings.max_unread,
     }
     if settings.workers > 1:
         # A connection stays with one worker. Renewing it evens the load out over time.

@@ -1,5 +1,6 @@
 """Turns a categorical column into the numbers that the trainer would have made of it."""
 
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
@@ -30,17 +31,13 @@ class Coder:
     def codes(self, column: Column, named: bool) -> Array:
         """Floats, with NaN for a null or an unknown name."""
         coding = self._coding
-        if is_text(column):
-            if coding.names and not coding.numeric_names:
-                return self._by_text(column)
-            try:
-                column, named = self._parsed(column), True
-            except InputError:
-                if not coding.names:
-                    raise
-                return self._by_text(column)
-        numbers = as_numbers(column, self._name)
-        return self._by_number(numbers) if named and coding.numeric_names else numbers.astype(float)
+        if not coding.names:
+            column = self._parsed(column) if is_text(column) else column
+        elif is_text(column) or (named and coding.numeric_names):
+            if isinstance(column, np.ndarray):
+                return self._by_number(column)
+            return self._by_text(as_text(column))
+        return as_numbers(column, self._name).astype(np.float64)
 
     def _text(self, column: Arrow) -> Arrow:
         if isinstance(column, np.ndarray):
@@ -67,7 +64,14 @@ class Coder:
         known = rows >= 0
         if column.null_count:
             known &= column.is_valid().to_numpy(zero_copy_only=False)
-        return np.where(known, rows, np.nan)
+        codes = np.where(known, rows, np.nan)
+        if self._coding.numeric_names and not known.all():
+            with suppress(InputError):  # "3.0" is the name 3, as long as a float tells them apart.
+                numbers = as_numbers(self._parsed(column), self._name)
+                codes = np.where(
+                    known | (np.abs(numbers) >= 2**53), codes, self._by_number(numbers)
+                )
+        return codes
 
     def _by_number(self, numbers: Array) -> Array:
         names, order = self._numeric_names
