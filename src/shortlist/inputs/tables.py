@@ -153,13 +153,14 @@ def _from_pandas(table: Any) -> Frame:
     # Taking a Series out of a DataFrame is slow, so numbers leave it one dtype at a time.
     groups: dict[Any, list[int]] = defaultdict(list)
     others: dict[int, Column] = {}
-    labels = table.columns.tolist()
+    labels, unique = table.columns.tolist(), table.columns.is_unique
     names = None if labels and labels == list(range(len(labels))) else tuple(map(str, labels))
     for position, dtype in enumerate(table.dtypes.tolist()):
         if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
             groups["floats" if dtype.kind == "f" else dtype].append(position)
         else:
-            others[position] = as_column(table.iloc[:, position])
+            series = table[labels[position]] if unique else table.iloc[:, position]
+            others[position] = as_column(series.values)
             # Without column names numbers stand for codes, and these are the levels themselves.
             if names is None and dtype.name == "category":
                 others[position] = as_text(others[position])

@@ -57,12 +57,17 @@ def _emit_stored(isa: Isa) -> StepCode:
 def lookup_step(isa: Isa, argument: int, lookup: Lookup) -> Step:
     """The argument is an int64 matrix with a row of keys per coding."""
     slots, bins = build_slots(lookup.keys), aligned(lookup.bins)
-    codings = np.array(lookup.codings, np.int64)
-    tests = lookup.tests.astype(np.int64)
-    tests[:, 0] = BINS + BLOCK * tests[:, 0]
-    key = (codings, len(codings), np.ascontiguousarray(tests), len(tests))
+    codings, tests = np.array(lookup.codings, np.int64), words_of_tests(lookup)
+    key = (codings, len(codings), tests, len(tests))
     table = (slots, len(slots), bins, len(bins) - 1, bins.shape[1], BINS + BLOCK * lookup.column)
     return Step(compiled(_emit_lookup, isa, features=isa.features), (argument, *key, *table))
+
+
+def words_of_tests(lookup: Lookup) -> Array:
+    """Three words for each: the column's offset in the scratch memory, the border and the mask."""
+    tests = lookup.tests.astype(np.int64, order="C")
+    tests[:, 0] = BINS + BLOCK * tests[:, 0]
+    return tests
 
 
 def _emit_lookup(isa: Isa) -> StepCode:

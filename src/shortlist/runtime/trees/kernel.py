@@ -12,6 +12,7 @@ from shortlist.inputs.frame import Array
 from shortlist.runtime.engine import StoredScope
 from shortlist.runtime.kernels import indexing
 from shortlist.runtime.kernels.binning import Source, binning_step
+from shortlist.runtime.kernels.direct import NUMBER_BYTES, direct_steps
 from shortlist.runtime.kernels.isa import Isa
 from shortlist.runtime.kernels.jit import address
 from shortlist.runtime.kernels.lookups import CHUNK, lookup_step, stored_step
@@ -70,14 +71,18 @@ class Kernel:
         self._tables, self.isa = tables, isa
         self._sums = BINS + BLOCK * (tables.columns + CHUNK)
         self._arguments = self._sums + 8 * BLOCK * len(tables.bias)
-        self._size = self._arguments + ARGUMENT * _MOST_ARGUMENTS
+        numbers = self._arguments + ARGUMENT * _MOST_ARGUMENTS
+        self._size = numbers + NUMBER_BYTES * len(tables.codings)
         slots = count(self._arguments + ARGUMENT, ARGUMENT)
         keys = next(slots) if tables.lookups else 0
         linear = next(slots) if tables.linear_inputs else self._arguments
         self._first_free = next(slots)
 
         outputs = len(tables.bias)
-        self._scoring = [lookup_step(isa, keys, lookup) for lookup in tables.lookups]
+        direct = direct_steps(keys, numbers, tables.lookups)
+        self._scoring: list[Step] = []
+        for index, lookup in enumerate(tables.lookups):
+            self._scoring += direct.get(index) or [lookup_step(isa, keys, lookup)]
         self._scoring.append(begin_step(self._sums, tables.bias))
         for group in tables.groups:
             self._scoring += self._indexing(group)
