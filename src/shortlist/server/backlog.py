@@ -10,7 +10,8 @@ from time import process_time
 from shortlist.errors import OverloadedError
 
 _SAMPLE_SECONDS = 0.02
-_FULL = 0.85
+_FULL, _STILL_FULL = 0.85, 0.6
+"""Shares of a core. The second is lower, so that a moment's dip does not end the refusals."""
 _MOST_MARGIN_SECONDS = 0.05
 _MARGIN_SHARE = 0.5
 
@@ -41,7 +42,8 @@ class Backlog:
 
     def _sample(self, now: float) -> None:
         cpu = process_time()
-        self._full = cpu - self._cpu > _FULL * (now - self._sampled_at)
+        share = _STILL_FULL if self._missing else _FULL
+        self._full = cpu - self._cpu > share * (now - self._sampled_at)
         self._sampled_at, self._cpu = now, cpu
         if not self._full:
             self._usual, self._missing = self._usual / 2, False
