@@ -47,6 +47,8 @@ def test_scores_are_right_and_the_same_bits_everywhere(recipe, monkeypatch):
         isas.append(PortableAvx512())
     for isa in isas:
         kernel = Kernel(tables, isa)
+        if recipe in ("levels", "cursor", "walk") and isa.name != "generic":
+            assert recipe in kernel.names(300)
         for start, size in enumerate(SIZES):
             rows = slice(start, start + size)
             found = kernel_scores(kernel, tables, values[rows], keys[rows])
@@ -60,7 +62,7 @@ def test_avx512_code_generates_its_own_instructions(monkeypatch):
     def list_only(code, features):
         module, machine = jit.lower(code, "x86_64-unknown-linux-gnu", features)
         listings.append(machine.emit_assembly(module))
-        return jit.Function(0, lambda *_: None, None)
+        return jit.Function(0, lambda *_: None, code.module.name, None)
 
     monkeypatch.setattr(jit, "_functions", {})
     monkeypatch.setattr(jit, "_compile", list_only)
@@ -68,7 +70,7 @@ def test_avx512_code_generates_its_own_instructions(monkeypatch):
         forest = random_forest(1, **RECIPES[recipe])
         tables, _ = lower(forest, forest.inputs)
         kernel_scores(Kernel(tables, ISAS["avx512"]), tables, *hard_rows(forest, 1))
-    assert {"vpermb", "vpermt2d", "vpmovdb"} <= set(" ".join(listings).split())
+    assert {"vpermb", "vpermt2d", "vpermd"} <= set(" ".join(listings).split())
 
 
 @pytest.fixture(scope="module")
@@ -88,7 +90,9 @@ def scored_here(tmp_path_factory):
 
 def rescore(python, folder):
     script = Path(__file__).with_name("rescore.py")
-    done = subprocess.run([*python, script, folder], capture_output=True, text=True)
+    # The emulated CPU may lack the kernel that this variable forces on numpy.
+    env = {name: value for name, value in os.environ.items() if name != "OPENBLAS_CORETYPE"}
+    done = subprocess.run([*python, script, folder], capture_output=True, text=True, env=env)
     assert done.returncode == 0, done.stderr
     return done.stdout.split()
 

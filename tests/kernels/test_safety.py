@@ -73,7 +73,7 @@ def numbers_in(value):
             yield value, key
 
 
-@pytest.mark.parametrize("recipe", ["cursor", "linear", "categories"])
+@pytest.mark.parametrize("recipe", ["cursor", "levels", "linear", "categories"])
 def test_wrong_tables_with_a_right_checksum_are_refused_or_harmless(recipe):
     bundle = compile_forest(random_forest(0, **RECIPES[recipe]), Roles())
     rng, refused = np.random.default_rng(0), 0

@@ -1,6 +1,6 @@
 """The AVX-512 kernel for CPUs without it, which qemu cannot stand in for.
 
-All of the emitter's code for that ISA runs. Only its two permutes are spelled out, from their
+All of the emitter's code for that ISA runs. Only its permutes are spelled out, from their
 definitions in Intel's manual, and LLVM splits the 64-byte vectors for the host.
 """
 
@@ -29,9 +29,9 @@ def spell_out_permutes(monkeypatch):
         return code.load(index.type, result)
 
     def intrinsic(code, name, result, *arguments):
-        if name == "llvm.x86.avx512.permvar.qi.512":
+        if name.startswith("llvm.x86.avx512.permvar."):
             return permute(code, *arguments)
-        if name == "llvm.x86.avx512.vpermi2var.d.512":
+        if name.startswith("llvm.x86.avx512.vpermi2var."):
             low, index, high = arguments
             return permute(code, join([low, high]), index)
         return native(code, name, result, *arguments)

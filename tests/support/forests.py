@@ -23,6 +23,7 @@ RECIPES = {
     "many borders": {"depths": [4], "trees": 200, "width": 1},
     "outliers": {"depths": [5], "trees": 150, "outputs": 3, "outlier": 1e9},
     "cursor": {"leaves": [2, 3, 16, 17, 31, 64, 65, 128, 200, 256], "trees": 30},
+    "levels": {"leaves": [7, 32, 29, 64, 50, 120, 256, 200], "trees": 64, "balanced": True},
     "walk": {"leaves": [257, 700, 1500], "trees": 5, "precision": "float64"},
     "float64": {"leaves": [31], "trees": 60, "width": 3, "precision": "float64"},
     "linear": {"leaves": [5, 40], "trees": 9, "precision": "float64", "linear": True},
@@ -41,10 +42,11 @@ def random_forest(
     precision="float32",
     linear=False,
     categories=False,
+    balanced=False,
 ):
     rng = np.random.default_rng(seed)
     shapes = [(depth, 2**depth, None) for depth in depths]
-    shapes += [(count - 1, count, _children(rng, count)) for count in leaves]
+    shapes += [(count - 1, count, _children(rng, count, balanced)) for count in leaves]
     made, tests = [], 0
     for index in range(trees):
         nodes, count, children = shapes[index % len(shapes)]
@@ -70,11 +72,15 @@ def random_forest(
     return _with_categories(rng, forest) if categories else forest
 
 
-def _children(rng, leaves):
+def _children(rng, leaves, balanced):
     children = [[~0, ~1]]
     places = [(0, 0), (0, 1)]
+    depths = [1, 1]
     while len(places) < leaves:
-        leaf = int(rng.integers(len(places)))
+        shallowest = np.flatnonzero(np.equal(depths, min(depths)))
+        leaf = int(rng.choice(shallowest) if balanced else rng.integers(len(places)))
+        depths[leaf] += 1
+        depths.append(depths[leaf])
         node, side = places[leaf]
         children[node][side] = len(children)
         places[leaf] = len(children), 0

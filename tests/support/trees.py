@@ -106,6 +106,10 @@ def assert_agrees(model, x, raw, predicted, tolerance=1e-6):
         assert_close(model.score(x[:size], raw=True), raw[:size], tolerance)
 
 
+ON_VECTORS = [{"cursor"}, {"levels"}, {"cursor", "levels"}]
+"""The kernels of trees that are not oblivious, and have up to 256 leaves."""
+
+
 def kernels(model):
     """Those that score a full batch. Trees without a split count as oblivious."""
     return model.engine.kernels(ROWS)

@@ -12,6 +12,7 @@ from shortlist.compiler.trees.readers import read_forest
 from tests.support.trainers import catboost_predictions, save_catboost, train_catboost
 from tests.support.trees import (
     CITIES,
+    ON_VECTORS,
     ROWS,
     SEEDS,
     assert_agrees,
@@ -106,7 +107,7 @@ def test_any_recipe(tmp_path_factory, seed, loss, ctrs, policy, one_hot, nan_mod
     model = shortlist.load(save_catboost(trained, form, tmp_path_factory.mktemp("catboost")))
     rows = awkward(trained, rng)
     assert_agrees(model, rows, *catboost_predictions(trained, rows, kind))
-    assert kernels(model) == {"oblivious" if policy == "SymmetricTree" else "cursor"}
+    assert kernels(model) in ([{"oblivious"}] if policy == "SymmetricTree" else ON_VECTORS)
 
 
 @pytest.mark.parametrize("ctrs", CTRS, ids=" ".join)

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import shortlist
 from tests.support.trainers import catboost_predictions, save_catboost, train_catboost
 from tests.support.trees import (
+    ON_VECTORS,
     ROWS,
     SEEDS,
     assert_agrees,
@@ -79,7 +80,7 @@ def test_any_recipe(tmp_path_factory, seed, loss, policy, depth, nan_mode, ignor
     )
     source = save_catboost(trained, form, tmp_path_factory.mktemp("catboost"))
     model = check(trained, source, x, rng, kind, dtype)
-    assert kernels(model) == {"oblivious" if policy == "SymmetricTree" else "cursor"}
+    assert kernels(model) in ([{"oblivious"}] if policy == "SymmetricTree" else ON_VECTORS)
 
 
 @pytest.mark.parametrize("loss", LOSSES)

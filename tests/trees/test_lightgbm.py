@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import shortlist
 from tests.support.trainers import lightgbm_predictions, save_lightgbm, train_lightgbm
 from tests.support.trees import (
+    ON_VECTORS,
     SEEDS,
     assert_agrees,
     assert_close,
@@ -82,7 +83,7 @@ def test_any_recipe(
     )
     booster = train_lightgbm(x, target(labels, y), categorical=[5], num_leaves=leaves, **options)
     source = save_lightgbm(booster, form, tmp_path_factory.mktemp("lightgbm"))
-    assert kernels(check(booster, source, x, rng, dtype)) == {"cursor"}
+    assert kernels(check(booster, source, x, rng, dtype)) in ON_VECTORS
 
 
 @pytest.mark.parametrize("objective", OBJECTIVES)

@@ -13,6 +13,7 @@ import shortlist
 from shortlist.compiler.trees.readers import read_forest
 from tests.support.trainers import save_xgboost, train_xgboost, xgboost_predictions
 from tests.support.trees import (
+    ON_VECTORS,
     ROWS,
     SEEDS,
     assert_agrees,
@@ -87,7 +88,7 @@ def test_any_recipe(tmp_path_factory, seed, objective, style, depth, levels, bas
     types = None if "multi_strategy" in style else [*"qqqqqc"]  # XGBoost cannot do both.
     booster = train_xgboost(x, target(labels, y), types=types, **options)
     source = save_xgboost(booster, form, tmp_path_factory.mktemp("xgboost"))
-    assert kernels(check(booster, source, x, rng, dtype)) - {"oblivious"} == {"cursor"}
+    assert kernels(check(booster, source, x, rng, dtype)) - {"oblivious"} in ON_VECTORS
 
 
 @pytest.mark.parametrize("objective", OBJECTIVES)

@@ -3,7 +3,7 @@
 for each panel of 4 neighbouring columns:
     transpose it to float32
     for each search on one of those columns:
-        binary search among `fanout` pivots, then count within the bucket
+        find each value's bin
         for float64 that must stay exact: step over the borders that rounding tied with
         write the bins, with the missing values settled, to one or two columns
 """
@@ -18,16 +18,15 @@ from shortlist.runtime.kernels.code import (
     F32,
     F64,
     I8,
-    I32,
     I64,
     Type,
     Value,
     Variable,
-    join,
     vector,
 )
 from shortlist.runtime.kernels.isa import Isa
 from shortlist.runtime.kernels.jit import address, compiled
+from shortlist.runtime.kernels.search import find_bins, search_table
 from shortlist.runtime.kernels.steps import BINS, BLOCK, ROWS, VALUES, Step, StepCode, aligned
 from shortlist.runtime.kernels.transpose import transpose
 
@@ -36,7 +35,8 @@ NAN_BIN = 255
 TOP = 127
 """A column holds `TOP - bin`. So a test is "less than", which AVX2 can do straight from memory."""
 PANEL = 4
-_SEARCH_WORDS = 10
+_SEARCH_WORDS, _SETTLING = 12, 6
+"""The words that describe a search, and the first of those that say where its bins go."""
 
 
 @dataclass(frozen=True)
@@ -70,46 +70,20 @@ def binning_step(isa: Isa, source: Source, searches: Sequence[tuple[int, Search]
     """Each search comes with the column of the source that it reads."""
     searches = sorted(searches, key=lambda pair: pair[0])
     words = np.zeros((len(searches), _SEARCH_WORDS), np.int64)
-    tables = [_search_table(isa, search.borders, source.exact) for _, search in searches]
-    memory = aligned(np.concatenate([table for table, _ in tables]))
+    tables = [search_table(isa, search.borders, source.exact) for _, search in searches]
+    memory = aligned(np.concatenate([table.memory for table in tables]))
     panel, at = -PANEL, address(memory)
-    for row, (column, search), (table, depth) in zip(words, searches, tables, strict=True):
+    for row, (column, search), table in zip(words, searches, tables, strict=True):
         fresh = column >= panel + PANEL
         if fresh:
             panel = max(min(column, source.width - PANEL), 0)
         targets = [BINS + BLOCK * target for target in search.columns]
-        row[:] = (column, panel, fresh, at, depth, search.zero_bin, *targets, *search.missing_bins)
-        at += table.nbytes
+        row[:_SETTLING] = (column, panel, fresh, at, at + table.firsts, at + table.end)
+        row[_SETTLING:] = (table.nan_bin, search.zero_bin, *targets, *search.missing_bins)
+        at += table.memory.nbytes
     function = compiled(_emit, isa, source.double, source.exact, features=isa.features)
     fields = (source.argument, source.width >= PANEL, source.constant, words, len(words), memory)
     return Step(function, fields)
-
-
-def _search_table(isa: Isa, borders: Array, exact: bool) -> tuple[Array, int]:
-    """Rows of `fanout` entries, one per bucket, and how many borders a bucket holds.
-
-    First a row of pivots per level of the binary search, then each bucket's first bin, then the
-    buckets' borders, and then, if `exact`, all borders as float64.
-    """
-    with np.errstate(over="ignore"):
-        narrow = borders.astype(np.float32)
-        if not exact:  # For a float32 x, `x > border` is the same with the border rounded down.
-            narrow = np.where(narrow > borders, np.nextafter(narrow, np.float32(-np.inf)), narrow)
-    depth = len(borders) // isa.fanout
-    padded = np.full(isa.fanout * (depth + 1), np.inf, np.float32)
-    padded[: len(narrow)] = narrow
-    buckets = padded.reshape(isa.fanout, depth + 1)
-    numbers = np.arange(isa.fanout, dtype=np.int32)
-    pivots = buckets[(numbers + np.array(_strides(isa))[:, None] - 1) % isa.fanout, depth]
-    parts = [pivots.ravel(), numbers * (depth + 1), buckets[:, :depth].T.ravel()]
-    if exact:
-        parts.append(np.full(NAN_BIN + 1, np.inf))
-        parts[-1][: len(borders)] = borders
-    return np.concatenate([part.view(np.uint8) for part in parts]), depth
-
-
-def _strides(isa: Isa) -> list[int]:
-    return [isa.fanout >> level for level in range(1, isa.fanout.bit_length())]
 
 
 def _emit(isa: Isa, double: bool, exact: bool) -> StepCode:
@@ -120,6 +94,9 @@ def _emit(isa: Isa, double: bool, exact: bool) -> StepCode:
     kind, size = (F64, 8) if double else (F32, 4)
     by_rows = column_stride.equals(size) & wide.differs(0)
     padded = code.padded_rows(isa.width)
+    # Each search fetches its share of the next block: a column, or as many bytes of whole rows.
+    share = by_rows.select(matrix.like(size * BLOCK), column_stride)
+    next_block = matrix + (code.start + (code.rows & BLOCK)) * row_stride
     # A constant's bins stay in the scratch memory from the first block on.
     with code.when(constant.equals(0) | code.start.equals(0)):
         with code.loop(0, padded) as row:  # Padding repeats the last row, so no read strays.
@@ -127,25 +104,26 @@ def _emit(isa: Isa, double: bool, exact: bool) -> StepCode:
             code.store(at, code.scratch + ROWS + row * 8)
         end = searches + count * (8 * _SEARCH_WORDS)
         with code.loop(searches, end, 8 * _SEARCH_WORDS) as search:
-            column, panel, fresh, table, depth = code.words(search, 5)
+            column, panel, fresh, *table = code.words(search, _SETTLING)
+            settling = search + 8 * _SETTLING
             values = code.scratch + VALUES + (column - panel) * (4 * BLOCK)
             with code.when(by_rows & fresh.differs(0)):
                 _read_panel(code, isa, kind, panel * size, padded)
             with code.when(by_rows ^ 1):
                 whole = row_stride.equals(size).select(code.rows & -(isa.width // 4), 0)
                 _read_column(code, isa, kind, column * column_stride, values, whole)
-            bins = code.scratch + code.load(I64, search + 48)
-            with code.loop(0, padded, isa.width) as row:
-                found = _search(code, isa, values + row * 4, table, depth)
-                if exact:
-                    code.store(found, bins + row)
-                else:
-                    _settle(code, search, row, found)
+            code.prefetch(next_block + column * share, size * BLOCK)
+            bins = code.scratch + code.load(I64, settling + 16)
+            with code.loop(0, padded, isa.width * isa.unroll) as row:
+                for part, found in enumerate(find_bins(isa, values + row * 4, *table)):
+                    if exact:
+                        code.store(found, bins + row + part * isa.width)
+                    else:
+                        _settle(code, settling, row + part * isa.width, found)
             if exact:
-                borders = table + (depth + len(_strides(isa)) + 1) * (4 * isa.fanout)
-                _refine(code, bins, borders, column * column_stride)
+                _refine(code, bins, table[-1], column * column_stride)
                 with code.loop(0, padded, isa.width) as row:
-                    _settle(code, search, row, code.load(vector(I8, isa.width), bins + row))
+                    _settle(code, settling, row, code.load(vector(I8, isa.width), bins + row))
     return code
 
 
@@ -173,34 +151,6 @@ def _read_column(
         code.store(code.load(kind, _row_address(code, row) + offset).to(F32), values + row * 4)
 
 
-def _search(code: StepCode, isa: Isa, values: Value, table: Value, depth: Value) -> Value:
-    """The bins of one vector of documents, with `NAN_BIN` for NaN."""
-    lanes, row_bytes = isa.width // 4, 4 * isa.fanout
-    floats = vector(F32, lanes)
-    xs = [code.load(floats, values + part * isa.width) for part in range(4)]
-    buckets = [code.constant(vector(I32, lanes), isa.index_base)] * 4
-
-    def exceed(row: Value) -> list[Value]:
-        return [x > isa.permute(row, at).view(floats) for x, at in zip(xs, buckets, strict=True)]
-
-    for level, stride in enumerate(_strides(isa)):
-        if level:
-            masks = exceed(table + level * row_bytes)
-        else:
-            masks = [x > code.load(F32, table).splat(lanes) for x in xs]
-        step = stride * isa.index_unit
-        buckets = [isa.add_where(m, at, step) for m, at in zip(masks, buckets, strict=True)]
-    firsts = table + len(_strides(isa)) * row_bytes
-    bins = [
-        Variable(isa.permute(firsts, at) | x.is_nan().to(I32, signed=True))
-        for x, at in zip(xs, buckets, strict=True)
-    ]
-    with code.loop(firsts + row_bytes, firsts + (depth + 1) * row_bytes, row_bytes) as row:
-        for count, mask in zip(bins, exceed(row), strict=True):
-            count.value = isa.add_where(mask, count.value, 1)
-    return join([count.value for count in bins]).to(I8)
-
-
 def _refine(code: StepCode, bins: Value, borders: Value, offset: Value) -> None:
     with code.loop(0, code.rows) as row:
         x = code.load(F64, _row_address(code, row) + offset)
@@ -210,11 +160,11 @@ def _refine(code: StepCode, bins: Value, borders: Value, offset: Value) -> None:
             code.store(found.value.to(I8), bins + row)
 
 
-def _settle(code: StepCode, search: Value, row: Value, bins: Value) -> None:
+def _settle(code: StepCode, fields: Value, row: Value, bins: Value) -> None:
     def byte(word: int) -> Value:
-        return code.load(I8, search + 8 * word).splat(bins.lanes)
+        return code.load(I8, fields + 8 * word).splat(bins.lanes)
 
-    missing = bins.equals(NAN_BIN) | bins.equals(byte(5))
+    missing = bins.equals(byte(0)) | bins.equals(byte(1))
     for side in 0, 1:
-        column = code.scratch + code.load(I64, search + 8 * (6 + side))
-        code.store(missing.select(byte(8 + side), bins) ^ TOP, column + row)
+        column = code.scratch + code.load(I64, fields + 8 * (2 + side))
+        code.store(missing.select(byte(4 + side), bins) ^ TOP, column + row)

@@ -72,11 +72,19 @@ class Value:
     def is_nan(self) -> "Value":
         return Value(self.code, self.code.builder.fcmp_unordered("uno", self.ir, self.ir))
 
+    def beyond(self, other: "Value") -> "Value":
+        """Greater, or NaN."""
+        return Value(self.code, self.code.builder.fcmp_unordered(">", self.ir, other.ir))
+
     def select(self, then: "Value", otherwise: Operand) -> "Value":
         return Value(self.code, self.code.builder.select(self.ir, then.ir, then.like(otherwise).ir))
 
     def minimum(self, other: Operand) -> "Value":
         return (self < other).select(self, other)
+
+    def unsigned_maximum(self, other: "Value") -> "Value":
+        name = f"llvm.umax.v{self.lanes}{self.element}"
+        return self.code.intrinsic(name, self.type, self, other)
 
     def view(self, kind: Type) -> "Value":
         """The same bits as another type."""
@@ -168,10 +176,11 @@ class Code:
     def store(self, value: Value, address: Value) -> None:
         self.builder.store(value.ir, self._pointer(value.type, address), align=1)
 
-    def prefetch(self, address: Value) -> None:
-        pointer = Value(self, self._pointer(I8, address))
+    def prefetch(self, address: Value, size: int = 1) -> None:
         read, keep, data = (self.constant(I32, number) for number in (0, 3, 1))
-        self.intrinsic("llvm.prefetch.p0", ir.VoidType(), pointer, read, keep, data)
+        for line in range(0, size, 64):
+            pointer = Value(self, self._pointer(I8, address + line))
+            self.intrinsic("llvm.prefetch.p0", ir.VoidType(), pointer, read, keep, data)
 
     def intrinsic(self, name: str, result: Type, *arguments: Value) -> Value:
         if name not in self.module.globals:

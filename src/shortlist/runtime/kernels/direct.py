@@ -73,8 +73,8 @@ def _step(lookup: Lookup, keying: _Keying, known: Array, numbers: int) -> Step:
         np.full(len(keying.terms), -1), find_rows(build_slots(lookup.keys), keys.ravel())
     )
     table, tests = np.ascontiguousarray(lookup.bins[rows].T), words_of_tests(lookup)
-    fields = (numbers, tests, len(tests), table, *table.shape, BINS + BLOCK * lookup.column)
-    return Step(compiled(_emit_direct), fields)
+    (columns, size), target = table.shape, BINS + BLOCK * lookup.column
+    return Step(compiled(_emit_direct), (numbers, tests, len(tests), table, columns, size, target))
 
 
 def _emit_numbers() -> StepCode:

@@ -7,9 +7,13 @@ and a node also has `first` and `split`: the first leaf under it and under its r
 oblivious: the tests of a tree's levels are the bits of the leaf.
 cursor:    each document starts at leaf 0. At each node, those at `first` whose test is true
            move to `split`. The work is the same for every document, so it runs on vectors.
+           A cursor is kept as its distance from `first`, in an unsigned byte. For a document
+           that is not under the node this is more than `split - first`, so a move is a maximum.
 walk:      one document at a time goes from the root to its leaf.
 """
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import reduce
 from operator import and_
 
@@ -71,33 +75,59 @@ class _Node:
         return (bins if self._mask is None else bins & self._mask) < self._border
 
 
-def oblivious_step(isa: Isa, nodes: Array) -> Step:
-    words, masked = _vector_nodes(nodes)
-    function = compiled(_emit_oblivious, isa, nodes.shape[1], masked, features=isa.features)
-    return Step(function, (aligned(words), len(nodes)))
+@dataclass(frozen=True)
+class Oblivious:
+    """The shape of a group of oblivious trees."""
+
+    depth: int
+    masked: bool
+
+    @classmethod
+    def of(cls, nodes: Array) -> tuple["Oblivious", Array]:
+        """Also the table that the code reads."""
+        words, masked = _vector_nodes(nodes)
+        return cls(nodes.shape[1], masked), aligned(words)
+
+    def finder(
+        self, code: StepCode, isa: Isa, table: Value, tree: Value
+    ) -> Callable[[Value], list[Value]]:
+        """Loads a tree. The result gives the bytes of the leaves of a vector of documents."""
+        words = 2 + self.masked
+        first = table + tree * (4 * words * self.depth)
+        levels = [
+            _Node(code, isa, first + 4 * words * at, words, self.masked) for at in range(self.depth)
+        ]
+
+        def find(row: Value) -> list[Value]:
+            masks = [level.test(code.scratch + row) for level in levels]
+            return [isa.pack(masks[low : low + 8]) for low in range(0, self.depth, 8)]
+
+        return find
 
 
-def _emit_oblivious(isa: Isa, depth: int, masked: bool) -> StepCode:
+def oblivious_step(isa: Isa, nodes: Array, most: int) -> Step:
+    shape, table = Oblivious.of(nodes)
+    function = compiled(_emit_oblivious, isa, shape, features=isa.features)
+    return Step(function, (table, len(nodes)), most=most)
+
+
+def _emit_oblivious(isa: Isa, shape: Oblivious) -> StepCode:
     code = StepCode("oblivious")
-    nodes, trees = code.fields(2)
-    size = 4 * (2 + masked)
+    table, trees = code.fields(2)
 
     def index(rows: list[int] | None) -> None:
         with code.loop(0, trees) as tree:
-            first, leaves = nodes + tree * (depth * size), code.scratch + tree * BLOCK
-            levels = [_Node(code, isa, first + at * size, size // 4, masked) for at in range(depth)]
+            find, leaves = shape.finder(code, isa, table, tree), code.scratch + tree * BLOCK
 
-            def write(row: Value | int) -> None:
-                masks = [level.test(code.scratch + row) for level in levels]
-                for plane, low in enumerate(range(0, depth, 8)):
-                    target = leaves + row + (LEAVES + plane * LEAF_PLANE)
-                    code.store(isa.pack(masks[low : low + 8]), target)
+            def write(row: Value) -> None:
+                for plane, found in enumerate(find(row)):
+                    code.store(found, leaves + row + (LEAVES + plane * LEAF_PLANE))
 
             if rows is None:
                 with code.loop(0, code.rows, isa.width) as row:
                     write(row)
             for offset in rows or ():
-                write(offset)
+                write(tree.like(offset))
 
     full = code.rows > BLOCK - isa.width
     with code.when(full):
@@ -109,8 +139,12 @@ def _emit_oblivious(isa: Isa, depth: int, masked: bool) -> StepCode:
 
 def cursor_steps(isa: Isa, nodes: Array, least: int) -> list[Step]:
     """Nodes are stored four trees abreast, as many as the largest of the four has."""
-    words, masked = _vector_nodes(nodes)
-    sizes = (nodes[..., SPLIT] > 0).sum(axis=1).reshape(-1, QUAD).max(axis=1).astype(np.int64)
+    first, split = nodes[..., FIRST], nodes[..., SPLIT]
+    passed = np.diff(first, append=0)
+    words, masked = _vector_nodes(np.dstack([nodes[..., :FIRST], split - first, passed]))
+    # The last step taken leads to a `first` of 0, which turns the distance into the leaf.
+    ends = np.where(first | split, np.arange(nodes.shape[1], dtype=np.int64) + 1, 0)
+    sizes = ends.reshape(len(nodes) // QUAD, -1).max(axis=1)
     abreast = words.reshape(len(sizes), QUAD, *words.shape[1:]).swapaxes(1, 2)
     fields = (aligned(abreast[np.arange(nodes.shape[1]) < sizes[:, None]]), sizes, len(sizes))
 
@@ -137,10 +171,10 @@ def _emit_cursor(isa: Isa, vectors: int, masked: bool) -> StepCode:
             with code.loop(begin.value + tree * size, end, QUAD * size) as at:
                 for index, own in enumerate(cursors):
                     node = _Node(code, isa, at + index * size, size // 4, masked)
-                    first, split = node.leaves
+                    jump, passed = node.leaves
                     for offset, cursor in zip(offsets, own, strict=True):
                         right = node.test(documents, offset)
-                        cursor.value = isa.advance(cursor.value, first, right, split)
+                        cursor.value = isa.raise_where(right, cursor.value, jump) - passed
             leaves = documents + (quad * QUAD + tree) * BLOCK
             for index, own in enumerate(cursors):
                 for offset, cursor in zip(offsets, own, strict=True):
@@ -149,20 +183,26 @@ def _emit_cursor(isa: Isa, vectors: int, masked: bool) -> StepCode:
     return code
 
 
+def children(nodes: Array) -> Array:
+    """Shape (trees, nodes, 2): the place of a later node in the same tree, or ~leaf."""
+    first, split = nodes[..., FIRST], nodes[..., SPLIT]
+    own, tree = np.arange(nodes.shape[1]), np.arange(len(nodes))[:, None]
+
+    def child(place: Array, leaf: Array) -> Array:
+        at = np.minimum(place, own[-1])
+        is_node = (at == place) & (at > own) & (split[tree, at] > 0) & (first[tree, at] == leaf)
+        return np.where(is_node, at, ~leaf)
+
+    return np.dstack([child(own + 1, first), child(own + split - first, split)])
+
+
 def walk_step(nodes: Array, leaves: int, most: int) -> Step:
     """A child is the byte offset of a later node, or ~leaf, so every walk ends."""
     trees, count = nodes.shape[:2]
-    first, split = nodes[..., FIRST], nodes[..., SPLIT]
-    own, tree = np.arange(count), np.arange(trees)[:, None]
-
-    def child(place: Array, leaf: Array) -> Array:
-        at = np.minimum(place, count - 1)
-        is_node = (at == place) & (at > own) & (split[tree, at] > 0) & (first[tree, at] == leaf)
-        return np.where(is_node, (tree * count + at) * _WALK_BYTES, ~leaf)
-
+    below, roots = children(nodes), count * np.arange(trees)[:, None, None]
+    below = np.where(below < 0, below, (roots + below) * _WALK_BYTES)
     test = nodes[..., BORDER] & 255 | (nodes[..., MASK] & 255) << 8
-    children = child(own + 1, first), child(own + split - first, split)
-    words = np.stack([BINS + BLOCK * nodes[..., COLUMN], test, *children], -1).astype(np.int32)
+    words = np.dstack([BINS + BLOCK * nodes[..., COLUMN], test, below]).astype(np.int32)
     fields = (aligned(words), trees, count * _WALK_BYTES)
     return Step(compiled(_emit_walk, index_bytes(leaves)), fields, most=most)
 

@@ -19,6 +19,7 @@ class Function:
     address: int
     call: Callable[..., None]
     """Takes integers, and releases the GIL while it runs."""
+    name: str
     engine: Any
     """Owns the machine code."""
 
@@ -64,4 +65,4 @@ def _compile(code: Code, features: tuple[str, ...]) -> Function:
     engine.finalize_object()
     entry = engine.get_function_address(code.module.name)
     prototype = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * len(code.arguments))
-    return Function(entry, prototype(entry), engine)
+    return Function(entry, prototype(entry), code.module.name, engine)

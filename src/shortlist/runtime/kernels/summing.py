@@ -12,7 +12,7 @@ import numpy as np
 
 from shortlist.inputs.frame import Array
 from shortlist.runtime.kernels.code import F64, I8, I16, I32, I64, Value, Variable, vector
-from shortlist.runtime.kernels.indexing import index_bytes
+from shortlist.runtime.kernels.indexing import Oblivious, index_bytes
 from shortlist.runtime.kernels.isa import Isa
 from shortlist.runtime.kernels.jit import compiled
 from shortlist.runtime.kernels.steps import (
@@ -57,7 +57,8 @@ class LinearLeaves:
     coefficients: Array
 
 
-def summing_steps(isa: Isa, sums: int, layer: Layer) -> list[Step]:
+def summing_steps(isa: Isa, sums: int, layer: Layer, nodes: Array | None = None) -> list[Step]:
+    """Given oblivious `nodes`, the shuffles find their own leaves and keep them in registers."""
     trees, leaves = layer.leaves.shape
     common = (
         trees,
@@ -68,22 +69,18 @@ def summing_steps(isa: Isa, sums: int, layer: Layer) -> list[Step]:
     by_loads = (np.ascontiguousarray(layer.leaves), *common, 4 * leaves)
     if leaves > isa.most_leaves:
         return [Step(loads, by_loads)]
-    padded = max(isa.piece, 1 << (leaves - 1).bit_length())
-    shuffles = compiled(_emit_shuffles, isa, padded, layer.planes, features=isa.features)
+    padded = isa.table_size(leaves)
+    shape, table = (None, 0) if nodes is None else Oblivious.of(nodes)
+    shuffles = compiled(_emit_shuffles, isa, padded, layer.planes, shape, features=isa.features)
     # A shuffle costs about as much as a scalar load, whatever the number of documents.
     few = min(layer.planes * (padded // isa.piece + 1) // 2, isa.width // 2)
-    by_shuffles = (_planes(isa, layer, padded), *common)
+    by_shuffles = (_planes(isa, layer), *common, table)
     return [Step(loads, by_loads, most=few), Step(shuffles, by_shuffles, least=few + 1)]
 
 
-def _planes(isa: Isa, layer: Layer, padded: int) -> Array:
-    trees, leaves = layer.leaves.shape
-    planes = np.zeros((trees, layer.planes, padded), np.uint8)
-    for plane in range(layer.planes):
-        planes[:, plane, :leaves] = layer.leaves >> PLANE_BITS * plane & (1 << PLANE_BITS) - 1
-    if isa.differenced:
-        planes[..., isa.piece :] ^= planes[..., : -isa.piece].copy()
-    return aligned(planes)
+def _planes(isa: Isa, layer: Layer) -> Array:
+    planes = [layer.leaves >> PLANE_BITS * plane for plane in range(layer.planes)]
+    return aligned(isa.byte_table(np.stack(planes, axis=1) & (1 << PLANE_BITS) - 1))
 
 
 def _add_to_scores(code: StepCode, total: Value, row: Value) -> None:
@@ -95,26 +92,31 @@ def _add_to_scores(code: StepCode, total: Value, row: Value) -> None:
     code.store(code.load(total.type, target) + (total - offset) * unit, target)
 
 
-def _emit_shuffles(isa: Isa, leaves: int, planes: int) -> StepCode:
-    code = StepCode("shuffles")
-    tables, trees = code.fields(2)
+def _emit_shuffles(isa: Isa, leaves: int, planes: int, shape: Oblivious | None) -> StepCode:
+    code = StepCode("shuffles" if shape is None else "oblivious")
+    tables, trees, _, _, nodes = code.fields(5)
     octets, words = vector(I8, isa.width), vector(I16, isa.width // 2)
     offsets, zero = range(0, isa.unroll * isa.width, isa.width), code.constant(words, 0)
+
+    def indices(tree: Value, row: Value) -> dict[int, list[Value]]:
+        if shape is not None:
+            find = shape.finder(code, isa, nodes, tree)
+            return {at: find(row + at) for at in offsets}
+        stored = code.scratch + row + tree * BLOCK
+        bytes_ = range(LEAVES, LEAVES + index_bytes(leaves) * LEAF_PLANE, LEAF_PLANE)
+        return {at: [code.load(octets, stored + (byte + at)) for byte in bytes_] for at in offsets}
+
     with code.loop(0, code.rows, offsets.stop) as row:
         # Bytes are added as 16-bit words, and the high bytes again alone: that separates the two.
         totals = {
-            (at, p): (Variable(zero), Variable(zero)) for at in offsets for p in range(planes)
+            (at, p): (Variable(zero), Variable(zero)) for p in range(planes) for at in offsets
         }
         with code.loop(0, trees, 2) as tree:
-            found, table = code.scratch + row + tree * BLOCK, tables + tree * (planes * leaves)
-            bytes_ = range(LEAVES, LEAVES + index_bytes(leaves) * LEAF_PLANE, LEAF_PLANE)
+            table = tables + tree * (planes * leaves)
+            found = [indices(tree, row), indices(tree + 1, row)]
             for (at, plane), (both, high) in totals.items():
                 first, second = (
-                    isa.look_up(
-                        table + (one * planes + plane) * leaves,
-                        leaves,
-                        [code.load(octets, found + (byte + one * BLOCK + at)) for byte in bytes_],
-                    )
+                    isa.look_up(table + (one * planes + plane) * leaves, leaves, found[one][at])
                     for one in (0, 1)
                 )
                 pair = (first + second).view(words)

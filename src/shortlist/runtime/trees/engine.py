@@ -53,7 +53,7 @@ class TreeEngine:
         return tensors
 
     def kernels(self, rows: int) -> set[str]:
-        """Which of "oblivious", "cursor", "walk" and "linear" a call of this size uses."""
+        """Which of "oblivious", "levels", "cursor", "walk" and "linear" so many rows use."""
         return self.kernel.names(rows)
 
     def describe(self) -> dict[str, str]:

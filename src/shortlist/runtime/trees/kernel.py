@@ -15,6 +15,7 @@ from shortlist.runtime.kernels.binning import Source, binning_step
 from shortlist.runtime.kernels.direct import NUMBER_BYTES, direct_steps
 from shortlist.runtime.kernels.isa import Isa
 from shortlist.runtime.kernels.jit import address
+from shortlist.runtime.kernels.levels import levels_step
 from shortlist.runtime.kernels.lookups import CHUNK, lookup_step, stored_step
 from shortlist.runtime.kernels.steps import (
     ARGUMENT,
@@ -30,6 +31,7 @@ from shortlist.runtime.kernels.summing import linear_step, summing_steps
 from shortlist.runtime.trees.tables import Group, Tables
 
 _MOST_ARGUMENTS = 16
+_WAYS = {"oblivious", "levels", "cursor", "walk", "linear"}
 
 
 @dataclass(frozen=True)
@@ -85,9 +87,7 @@ class Kernel:
             self._scoring += direct.get(index) or [lookup_step(isa, keys, lookup)]
         self._scoring.append(begin_step(self._sums, tables.bias))
         for group in tables.groups:
-            self._scoring += self._indexing(group)
-            for layer in group.layers:
-                self._scoring += summing_steps(isa, self._sums, layer)
+            self._scoring += self._leaves(group)
             if group.linear is not None:
                 self._scoring.append(linear_step(self._sums, linear, group.linear))
         self._scoring.append(export_step(self._arguments, self._sums, outputs, outputs, 8))
@@ -121,9 +121,8 @@ class Kernel:
 
     def names(self, rows: int) -> set[str]:
         """The ways in which a call of this many documents finds and scores leaves."""
-        groups = self._tables.groups
-        found = {self._way(group, min(rows, BLOCK)) for group in groups}
-        return found | {"linear" for group in groups if group.linear is not None}
+        size = min(rows, BLOCK)
+        return {s.function.name for s in self._scoring if s.least <= size <= s.most} & _WAYS
 
     def _binning(self, matrices: Sequence[Matrix], first: int) -> list[Step]:
         steps, tables = [], self._tables
@@ -137,19 +136,27 @@ class Kernel:
                 steps.append(binning_step(self.isa, source, searches))
         return steps
 
+    def _leaves(self, group: Group) -> list[Step]:
+        """Finds the leaves and adds them up."""
+        isa, layers = self.isa, group.layers
+        # One loop can do both if it covers the whole block, and nothing else needs the leaves.
+        whole = isa.width * isa.unroll == BLOCK and len(layers) == 1 and group.linear is None
+        if group.oblivious and whole and group.leaves <= isa.piece:
+            loads, *shuffles = summing_steps(isa, self._sums, layers[0], group.nodes)
+            return [indexing.oblivious_step(isa, group.nodes, loads.most), loads, *shuffles]
+        sums = [step for layer in layers for step in summing_steps(isa, self._sums, layer)]
+        return self._indexing(group) + sums
+
     def _indexing(self, group: Group) -> list[Step]:
         if group.oblivious:
-            return [indexing.oblivious_step(self.isa, group.nodes)]
+            return [indexing.oblivious_step(self.isa, group.nodes, BLOCK)]
         walked = self._walked(group)
         steps = [indexing.walk_step(group.nodes, group.leaves, walked)] if walked else []
-        return steps + (
-            indexing.cursor_steps(self.isa, group.nodes, walked + 1) if walked < BLOCK else []
-        )
-
-    def _way(self, group: Group, rows: int) -> str:
-        return (
-            "oblivious" if group.oblivious else "walk" if rows <= self._walked(group) else "cursor"
-        )
+        if walked == BLOCK:
+            return steps
+        if levels := levels_step(self.isa, group.nodes, walked + 1):
+            return [*steps, levels]
+        return steps + indexing.cursor_steps(self.isa, group.nodes, walked + 1)
 
     def _walked(self, group: Group) -> int:
         """Up to how many documents a walk each costs less than one visit to every node."""

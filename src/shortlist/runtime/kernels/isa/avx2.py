@@ -4,24 +4,24 @@ from collections.abc import Sequence
 from functools import reduce
 from operator import xor
 
+from shortlist.inputs.frame import Array
 from shortlist.runtime.kernels.code import I8, I32, Value, join, vector
 from shortlist.runtime.kernels.isa.generic import Isa
 
-BYTES = vector(I8, 32)
+BYTES, WORDS = vector(I8, 32), vector(I32, 8)
 
 
 class Avx2(Isa):
     name = "avx2"
     features = ("avx2",)
     width = 32
-    # vpermd reaches 8 entries, but on AMD cores it is 4 times slower than a byte shuffle.
-    fanout = 4
-    index_unit, index_base = 0x04040404, 0x03020100
+    fanout = 8
     most_leaves = 128
-    differenced = True
 
-    def permute(self, table: Value, index: Value) -> Value:
-        return _shuffle(table, index.view(BYTES)).view(vector(I32, 8))
+    def permute(self, table: Value, index: Value, entries: int) -> Value:
+        return table.code.intrinsic(
+            "llvm.x86.avx2.permd", WORDS, table.code.load(WORDS, table), index
+        )
 
     def pack(self, masks: Sequence[Value]) -> Value:
         # Averaging with 0 or 255 shifts a byte right and sets its top bit, in one instruction.
@@ -29,7 +29,12 @@ class Avx2(Isa):
         index = masks[0].to(I8, signed=True) & 128
         for mask in masks[1:]:
             index = code.intrinsic("llvm.x86.avx2.pavg.b", BYTES, index, mask.to(I8, signed=True))
-        return (index.view(vector(I32, 8)) >> (8 - len(masks))).view(BYTES)
+        return (index.view(WORDS) >> (8 - len(masks))).view(BYTES)
+
+    def byte_table(self, entries: Array) -> Array:
+        table = super().byte_table(entries)
+        table[..., self.piece :] ^= table[..., : -self.piece].copy()
+        return table
 
     def look_up(self, table: Value, leaves: int, index: Sequence[Value]) -> Value:
         # Every piece up to the leaf's own answers, and their differences cancel to its byte.

@@ -17,13 +17,20 @@ class Avx512(Isa):
     piece = 64
     most_leaves = 1024
 
-    def permute(self, table: Value, index: Value) -> Value:
-        low, high = table.code.load(WORDS, table), table.code.load(WORDS, table + 64)
-        return table.code.intrinsic("llvm.x86.avx512.vpermi2var.d.512", WORDS, low, index, high)
+    def permute(self, table: Value, index: Value, entries: int) -> Value:
+        code = table.code
+        low = code.load(WORDS, table)
+        if entries <= 16:
+            return code.intrinsic("llvm.x86.avx512.permvar.si.512", WORDS, low, index)
+        high = code.load(WORDS, table + 64)
+        return code.intrinsic("llvm.x86.avx512.vpermi2var.d.512", WORDS, low, index, high)
 
     def add_where(self, mask: Value, values: Value, amount: int) -> Value:
         # Given a constant, LLVM sees an OR, and a masked OR of bytes takes two instructions.
         return mask.select(values + mask.code.opaque(values.type, amount, "v"), values)
+
+    def raise_where(self, mask: Value, values: Value, least: Value) -> Value:
+        return mask.select(values.unsigned_maximum(least), values)
 
     def look_up(self, table: Value, leaves: int, index: Sequence[Value]) -> Value:
         code, low = table.code, index[0]

@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
+from shortlist.inputs.frame import Array
 from shortlist.runtime.kernels.code import I8, I32, I64, Value, vector
 
 
@@ -14,7 +17,7 @@ class Isa:
     """Vectors of documents that share one load of a leaf table."""
 
     fanout = 16
-    """The 32-bit entries among which `permute` chooses."""
+    """The most 32-bit entries among which `permute` chooses."""
     index_unit, index_base = 1, 0
     """`permute` takes entry i as `i * index_unit + index_base`."""
 
@@ -22,11 +25,9 @@ class Isa:
     """The leaves among which one instruction chooses."""
     most_leaves = 0
     """Trees with more leaves than this use scalar loads instead of `look_up`."""
-    differenced = False
-    """Whether each piece of a leaf table is stored XORed with the one before."""
 
-    def permute(self, table: Value, index: Value) -> Value:
-        """For each 32-bit lane, the table's entry."""
+    def permute(self, table: Value, index: Value, entries: int) -> Value:
+        """For each 32-bit lane, one of the table's first `entries`."""
         code = table.code
         places = (table + index.lane(lane).to(I64) * 4 for lane in range(index.lanes))
         return code.assemble([code.load(I32, place) for place in places])
@@ -43,9 +44,19 @@ class Isa:
             index = self.add_where(mask, index, 1 << level)
         return index
 
-    def advance(self, cursor: Value, first: Value, right: Value, split: Value) -> Value:
-        """Move the cursors that are at leaf `first` and go `right` to leaf `split`."""
-        return (right & cursor.equals(first)).select(split, cursor)
+    def raise_where(self, mask: Value, values: Value, least: Value) -> Value:
+        """Unsigned bytes, raised to `least` in the masked lanes."""
+        return values.unsigned_maximum(mask.to(I8, signed=True) & least)
+
+    def byte_table(self, entries: Array) -> Array:
+        """The low bytes of the entries, along the last axis as `look_up` reads them."""
+        count = entries.shape[-1]
+        table = np.zeros((*entries.shape[:-1], self.table_size(count)), np.uint8)
+        table[..., :count] = entries
+        return table
+
+    def table_size(self, entries: int) -> int:
+        return max(self.piece, 1 << (entries - 1).bit_length())
 
     def look_up(self, table: Value, leaves: int, index: Sequence[Value]) -> Value:
         """For each lane, a byte of the table. `index` is the leaf's bytes, lowest first."""

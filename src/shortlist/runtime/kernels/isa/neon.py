@@ -16,8 +16,8 @@ class Neon(Isa):
     index_unit, index_base = 0x04040404, 0x03020100
     most_leaves = 256
 
-    def permute(self, table: Value, index: Value) -> Value:
-        return _table("tbl", table, 2, index.view(BYTES)).view(vector(I32, 4))
+    def permute(self, table: Value, index: Value, entries: int) -> Value:
+        return _table("tbl", table, 1 + (entries > 4), index.view(BYTES)).view(vector(I32, 4))
 
     def look_up(self, table: Value, leaves: int, index: Sequence[Value]) -> Value:
         result = _table("tbl", table, min(leaves // 16, 4), index[0])
