@@ -4,6 +4,7 @@ Trees and a network alternate, each with two tables of item profiles, so a reply
 version's model and another's table matches the scores of neither.
 """
 
+import os
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -49,7 +50,9 @@ class Versions:
 
     def publish(self, repository: Path, version: int) -> Path:
         hidden = repository / MODEL / ".arriving"
-        shutil.copytree(self.bundles[(version - 1) % len(self.bundles)], hidden)
+        # Links, because copying would take the generator's core and show as the server's latency.
+        bundle = self.bundles[(version - 1) % len(self.bundles)]
+        shutil.copytree(bundle, hidden, copy_function=os.link)
         return hidden.rename(hidden.with_name(str(version)))
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.production_models import MODEL, Versions
+from benchmarks.production_models import Versions
 from benchmarks.serving_processes import resident_mb
 from shortlist import Client
 from shortlist.client.connection import Connection
@@ -72,7 +72,8 @@ def switch(server: Server, versions: Versions, repository: Path, version: int) -
     """Publish a version, wait until it serves, and delete the one before."""
     folder = versions.publish(repository, version)
     with Client(server.address) as client:
-        wait_for(lambda: client.describe(MODEL).version == str(version))
+        wanted = str(version), "serving"
+        wait_for(lambda: wanted in [(v.version, v.state) for v in client.status().versions])
     shutil.rmtree(folder.with_name(str(version - 1)))
 
 

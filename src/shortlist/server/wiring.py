@@ -26,6 +26,7 @@ from shortlist.server.reflection import reflection_handlers
 from shortlist.server.repository import Repository
 from shortlist.server.security import Security
 from shortlist.server.settings import Settings
+from shortlist.server.turns import take_turns_when_busy
 from shortlist.wire import RANKER
 
 
@@ -56,6 +57,7 @@ async def _run(settings: Settings, ports: Ports, work: Path, ready: Callable[[],
         routes = live.http_routes() if live else ()
         http = await start_http(core, security, ports.http, metrics=metrics.text, routes=routes)
         repository.watch()
+        stack.callback(asyncio.create_task(take_turns_when_busy()).cancel)
         ready()
 
         await stop.wait()
