@@ -106,18 +106,26 @@ def overload(version: int, flags: list[str], bench: Bench) -> Iterator[Finding]:
         steady = summarise(loader.run(light))
         heavy = replace(light, rate=2 * peak, duration=1.5 * bench.seconds)
         seen = trials.overload(server, loader, heavy, light)
+        kept = np.median([_kept_share(bench, loader) for _ in range(1 if bench.quick else 7)])
     summary, samples, memory = summarise(seen.during), seen.during.samples, seen.resident_mb
     in_time = samples.having(OK) & (samples.latency <= DEADLINE)
     met = 100 * in_time.sum() / max(samples.having(OK, EXPIRED).sum(), 1)
     pause = seen.after.start - seen.during.start - heavy.duration
     recovery = pause + _settling(seen.after, 2 * steady.latency_ms["p99"] / 1000)
     yield Finding("peak goodput in requests/s", peak)
-    yield Finding("% of it at twice the load", 100 * summary.goodput / peak, at_least=85)
+    yield Finding("% of it at twice the load", 100 * float(kept), at_least=85)
     yield Finding(f"% of accepted requests within {DEADLINE:g} s", float(met), at_least=99)
     yield Finding("most memory, second half / first", max(memory[10:]) / max(memory[:10]), 1.1)
     yield Finding("seconds to recover", recovery, at_most=1)
     yield from _statuses(seen.during)
     yield from _generator(summary)
+
+
+def _kept_share(bench: Bench, loader: Harness) -> float:
+    """Goodput at twice the peak, over that peak. A core's speed drifts, so each has its own."""
+    peak = bench.peak(loader)
+    heavy = Load(2 * peak, duration=bench.seconds / 2, warmup=0, deadline=DEADLINE)
+    return summarise(loader.run(heavy)).goodput / peak
 
 
 def _settling(run: Run, limit: float) -> float:
