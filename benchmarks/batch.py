@@ -50,12 +50,12 @@ def candidates(rows: int, suffix: str) -> Path:
         writer = writer or kind(partial, table.schema)
         writer.write_table(table)
     writer.close()
+    os.sync()
     return partial.rename(path)
 
 
 def run(command: list[object]) -> tuple[float, float]:
     """Seconds, and the peak resident memory in MB."""
-    os.sync()
     launch = [sys.executable, "-S", "-c", LAUNCHER, *map(str, command)]
     seconds, peak = subprocess.run(launch, check=True, stdout=subprocess.PIPE).stdout.split()
     return float(seconds), int(peak) / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
@@ -94,7 +94,7 @@ def compare(model: Path, rows: int, case: str, rounds: int, alone: bool) -> list
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=2_000_000)
-    parser.add_argument("--rounds", type=int, default=1)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument(
         "--cases",
         default="parquet:parquet:all,parquet:parquet:id,csv:csv:id,csv:parquet:all",

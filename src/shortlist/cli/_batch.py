@@ -1,5 +1,7 @@
 """What `score` and `eval` share."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -50,6 +52,9 @@ class _WithoutPandas:
 def prepare_process(pandas: bool = False) -> None:
     # Huge pages would round up each of the many buffers that a wide Parquet file needs.
     os.environ.setdefault("MIMALLOC_ALLOW_THP", "0")
+    # Collections, at the start and at the exit, would be a tenth of a short job.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     if not pandas:
         sys.meta_path.insert(0, _WithoutPandas())
     # Leaving by an exception takes the unfinished output away.
