@@ -87,7 +87,8 @@ class Gaps:
 
 def _fitted(values: Array, spec: Input, pad: int) -> Array:
     """An item that is newer than the model's embeddings must not fail its user's every request."""
-    if values.dtype.kind in "iu" and (accepted := accepted_ids(spec)):
+    any_fits = spec.span is None and values.dtype == spec.dtype
+    if not any_fits and values.dtype.kind in "iu" and (accepted := accepted_ids(spec)):
         values = np.where((values < accepted[0]) | (values > accepted[1]), np.int64(pad), values)
     return values if spec.shape else values.reshape(())
 

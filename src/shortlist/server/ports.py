@@ -1,10 +1,20 @@
 """Takes the server's ports before anything is loaded, and keeps other servers off them."""
 
+import fcntl
+import os
+import resource
 import socket
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+
+import psutil
 
 from shortlist.errors import InputError
 from shortlist.server.settings import Settings
+
+_HIGH_DESCRIPTOR, _SPARE = 1 << 16, 8
 
 
 @dataclass(frozen=True)
@@ -29,6 +39,21 @@ class Ports:
 def address(bound: socket.socket) -> str:
     host, port = bound.getsockname()[:2]
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+@contextmanager
+def closed_first(port: int) -> Iterator[None]:
+    """If the process is killed in this block, gRPC's listener closes before its connections do.
+
+    Otherwise a caller can reconnect to the dying listener, and then backs off and fails its calls.
+    Linux releases the highest descriptors first, so this holds a very high copy.
+    """
+    high = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0], _HIGH_DESCRIPTOR) - _SPARE
+    with ExitStack() as stack:
+        for found in psutil.Process().net_connections("tcp") if sys.platform == "linux" else ():
+            if found.status == psutil.CONN_LISTEN and found.laddr[1] == port:
+                stack.callback(os.close, fcntl.fcntl(found.fd, fcntl.F_DUPFD_CLOEXEC, high))
+        yield
 
 
 def _bind(host: str, port: int, flag: str) -> socket.socket:

@@ -3,7 +3,7 @@
 import asyncio
 import signal
 from collections.abc import Callable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, nullcontext
 from pathlib import Path
 
 import grpc.aio
@@ -20,7 +20,7 @@ from shortlist.server.inference import messages
 from shortlist.server.inference.grpc_face import inference_handler
 from shortlist.server.loader import Loader
 from shortlist.server.metrics import Metrics
-from shortlist.server.ports import Ports, address
+from shortlist.server.ports import Ports, address, closed_first
 from shortlist.server.ranker import ranker_handler
 from shortlist.server.reflection import reflection_handlers
 from shortlist.server.repository import Repository
@@ -52,15 +52,16 @@ async def _run(settings: Settings, ports: Ports, work: Path, ready: Callable[[],
         for number in signal.SIGTERM, signal.SIGINT:
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         server = _grpc_server(core, extras, metrics, security)
-        _listen(server, ports, security)
+        port = _listen(server, ports, security)
         await server.start()
         routes = live.http_routes() if live else ()
         http = await start_http(core, security, ports.http, metrics=metrics.text, routes=routes)
         repository.watch()
         stack.callback(asyncio.create_task(take_turns_when_busy()).cancel)
-        ready()
+        with closed_first(port) if settings.workers > 1 else nullcontext():
+            ready()
+            await stop.wait()
 
-        await stop.wait()
         logs.info("draining")
         repository.stop()
         core.ready = False
@@ -139,13 +140,12 @@ def _grpc_options(settings: Settings) -> dict[str, int]:
     return options
 
 
-def _listen(server: grpc.aio.Server, ports: Ports, security: Security) -> None:
+def _listen(server: grpc.aio.Server, ports: Ports, security: Security) -> int:
     target, credentials = address(ports.grpc), security.grpc_credentials()
     ports.grpc.close()
     try:
         if credentials is None:
-            server.add_insecure_port(target)
-        else:
-            server.add_secure_port(target, credentials)
+            return server.add_insecure_port(target)
+        return server.add_secure_port(target, credentials)
     except RuntimeError:
         raise InputError(f"cannot listen on {target}; choose another with --port") from None
