@@ -128,7 +128,7 @@ def _grpc_options(settings: Settings) -> dict[str, int]:
         "grpc.enable_channelz": 0,
         "grpc.http2.max_frame_size": 4 << 20,
         # A caller sends only this much until its call is admitted, so a refusal is cheap.
-        "grpc.http2.lookahead_bytes": 64 << 10,
+        "grpc.http2.lookahead_bytes": 128 << 10,
         "grpc.http2.bdp_probe": 0,
         # Calls wait inside gRPC too, if they come faster than the event loop can read them.
         "grpc.server.max_pending_requests": settings.max_unread,
