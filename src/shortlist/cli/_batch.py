@@ -50,6 +50,9 @@ class _WithoutPandas:
 
 
 def prepare_process(pandas: bool = False) -> None:
+    from shortlist.allocator import reuse_large_buffers
+
+    reuse_large_buffers()
     # Huge pages would round up each of the many buffers that a wide Parquet file needs.
     os.environ.setdefault("MIMALLOC_ALLOW_THP", "0")
     # Collections, at the start and at the exit, would be a tenth of a short job.

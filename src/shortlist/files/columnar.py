@@ -16,6 +16,7 @@ from shortlist.files.parallel import chunk_bytes
 from shortlist.inputs.frame import Arrow
 
 MOST_ROWS = 1 << 16
+_LARGE_GROUP_BYTES = 1 << 28
 
 
 def open_parquet(path: Path) -> Source:
@@ -76,6 +77,9 @@ class _RowGroup:
                 page_checksum_verification=True,
             ) as file,
         ):
+            if file.metadata.row_group(self.index).total_byte_size > _LARGE_GROUP_BYTES:
+                # The last group's pages and dictionaries would otherwise stay beside this one's.
+                pa.default_memory_pool().release_unused()
             for data in file.iter_batches(self.step, [self.index], list(types)):
                 rows = range(first, first := first + data.num_rows)
                 # Arrow takes the name "a.b" also for the field b of a struct a.

@@ -4,6 +4,7 @@ import os
 import threading
 from collections import defaultdict
 
+from shortlist.allocator import release_memory
 from shortlist.errors import ModelError
 from shortlist.pipeline import PIPELINE_FILE
 from shortlist.server import logs, tuning
@@ -86,7 +87,7 @@ class Repository:
                 break
         if self.catalog is not before:
             del before
-            tuning.release_memory()
+            release_memory()
 
     def _update(self, name: str, listing: Listing, needed: set[str], first: bool) -> None:
         if name not in self._shelves:

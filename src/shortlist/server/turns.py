@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from time import monotonic, process_time
 
-_SAMPLE_SECONDS = 0.1
+_SAMPLE_SECONDS = 0.03
 _BUSY, _STILL_BUSY = 0.85, 0.7
 """Shares of a core."""
 

@@ -10,6 +10,7 @@ import grpc.aio
 import uvloop
 from google.protobuf import descriptor_pool
 
+from shortlist.allocator import release_memory
 from shortlist.errors import InputError
 from shortlist.server import logs, tuning
 from shortlist.server.core import Core, Extras
@@ -44,7 +45,7 @@ async def _run(settings: Settings, ports: Ports, work: Path, ready: Callable[[],
         loader = Loader(counts, work / "compiled", live.check if live else lambda _: None)
         repository = Repository(settings, loader)
         repository.open()
-        tuning.release_memory()
+        release_memory()
         core = Core(settings, repository, counts, extras)
         metrics = Metrics(counts, core.status)
 
