@@ -113,3 +113,15 @@ def test_sigterm_drops_readiness_and_answers_what_was_accepted(slow, ranker, wor
         assert server.process.wait() == 0
         assert len(server.events("stopped")) == workers
         assert not list(server.log_file.parent.glob("shortlist-*"))
+
+
+def test_a_start_removes_the_folder_of_a_killed_server_and_of_no_other(bundles, tmp_path):
+    shared = {"TMPDIR": str(tmp_path)}
+    with serve(bundles[1], env=shared):
+        (living,) = tmp_path.glob("shortlist-*")
+        with serve(bundles[1], env=shared) as killed:
+            killed.process.kill()
+        assert len(list(tmp_path.glob("shortlist-*"))) == 2
+        with serve(bundles[1], env=shared):
+            pass
+        assert list(tmp_path.glob("shortlist-*")) == [living]

@@ -3,8 +3,6 @@
 import asyncio
 import signal
 import sys
-import tempfile
-from pathlib import Path
 
 from shortlist.errors import ModelError
 from shortlist.server import logs
@@ -12,6 +10,7 @@ from shortlist.server.ports import Ports, address
 from shortlist.server.security import Security
 from shortlist.server.settings import Settings
 from shortlist.server.supervisor import Supervisor
+from shortlist.server.workspace import workspace
 
 
 def serve(settings: Settings) -> None:
@@ -28,10 +27,10 @@ def serve(settings: Settings) -> None:
         logs.info("ready", grpc=grpc, http=http, workers=settings.workers)
         print(f"ready: grpc {grpc} http {http}", flush=True)
 
-    with tempfile.TemporaryDirectory(prefix="shortlist-", ignore_cleanup_errors=True) as work:
+    with workspace() as work:
         if settings.workers > 1:
-            asyncio.run(Supervisor(settings, ports, Path(work)).run(ready))
+            asyncio.run(Supervisor(settings, ports, work).run(ready))
         else:
             from shortlist.server.wiring import run_worker
 
-            run_worker(settings, ports, Path(work), ready)
+            run_worker(settings, ports, work, ready)
