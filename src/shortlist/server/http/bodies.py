@@ -18,15 +18,18 @@ from shortlist.server.core import Core
 MAX_CONTAINERS = 2_000_000
 """Lists and objects in one body. Empty ones take 20 times their size once parsed."""
 BODY_SECONDS = 60
+_LARGE_JSON_BYTES = 4 << 20
+_REST_SECONDS = 0.005
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 
 
 class Intake:
-    """Bounds the bytes that are still arriving, over all connections."""
+    """Bounds the bytes that are arriving or waiting to be parsed, over all connections."""
 
     def __init__(self, most_each: int, most_in_all: int) -> None:
         self.most_each = most_each
         self._room = max(most_in_all, most_each)
+        self._turn = asyncio.Lock()
 
     async def receive(self, request: web.Request) -> bytes:
         _check_size(request.content_length or 0, self.most_each)
@@ -42,13 +45,31 @@ class Intake:
                     size += len(chunk)
                     self._room -= len(chunk)
                     _check_size(size, self.most_each)
-                    if self._room < 0:
-                        raise OverloadedError("too many bodies are arriving; try again later")
+                    self._check_room()
         except TimeoutError:
             raise InputError(f"expected the whole body within {BODY_SECONDS} seconds") from None
         finally:
             self._room += size
         return b"".join(chunks)
+
+    async def wait_to_parse(self, size: int) -> None:
+        """Large JSON goes one body at a time, so that other calls are answered between two.
+
+        A thread would not free the loop, since the parser holds the interpreter lock throughout.
+        """
+        if size < _LARGE_JSON_BYTES:
+            return
+        self._room -= size
+        try:
+            self._check_room()
+            async with self._turn:
+                await asyncio.sleep(_REST_SECONDS)
+        finally:
+            self._room += size
+
+    def _check_room(self) -> None:
+        if self._room < 0:
+            raise OverloadedError("too many bodies are arriving; try again later")
 
 
 CORE = web.AppKey("core", Core)
@@ -87,7 +108,9 @@ def _check_size(size: int, most: int) -> None:
 
 
 async def read_json(request: web.Request) -> dict[str, Any]:
-    return parse_json(await read_body(request))
+    body = await read_body(request)
+    await request.app[INTAKE].wait_to_parse(len(body))
+    return parse_json(body)
 
 
 def parse_json(text: bytes) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import numpy as np
 from aiohttp import hdrs, web
 
 from shortlist.errors import InputError, ShortlistError, some
-from shortlist.server.http.bodies import CORE, json_reply, parse_json, read_body, to_json
+from shortlist.server.http.bodies import CORE, INTAKE, json_reply, parse_json, read_body, to_json
 from shortlist.server.http.guards import open_to_all
 from shortlist.server.inference import metadata
 from shortlist.server.inference.exchange import Question, Reply, answer, read_question
@@ -77,6 +77,7 @@ async def _infer(request: web.Request) -> web.Response:
     try:
         body = await read_body(request)
         split = _json_length(request, len(body))
+        await request.app[INTAKE].wait_to_parse(split)
         header = parse_json(body[:split])
         request_id = option(header, "id", str)
         question, binary = _question(request, header, memoryview(body)[split:])
