@@ -108,6 +108,11 @@ def _table(group: Sequence[_Served]) -> Arrow:
     columns[item] = pa.nulls(len(owners), pa.string())
     if first.ids is not None:
         columns[item] = pa.concat_arrays([id_text(served.request.ids, item) for served in group])
+    # Such a request brought the profile instead, and scoring refuses a column of empty keys.
+    if schema.user_key and first.user is None:
+        del columns[user]
+    if schema.item_key and first.ids is None:
+        del columns[item]
     columns |= _inputs(group, owners)
     values = np.concatenate([served.scores.values for served in group]).astype(np.float64)
     for output, scores in zip(schema.outputs, values.reshape(len(owners), -1).T, strict=True):

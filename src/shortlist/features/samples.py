@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from shortlist.errors import InputError
 from shortlist.features.events import Events
 from shortlist.features.history import Timeline, sortable_keys
-from shortlist.features.keys import as_codes
+from shortlist.features.keys import ABSENT, as_codes
 from shortlist.features.request_log import ITEM_KEY, REQUEST_TIME, SERVED_RANK, USER_KEY
 from shortlist.features.spool import FORMAT, FORMAT_KEY
 from shortlist.files import write_table
@@ -107,9 +107,15 @@ def _logged(file: Path) -> Iterator[tuple[Arrow, Array, Array]]:
         metadata = parquet.schema_arrow.metadata
         names = {"user": metadata[USER_KEY].decode(), "item": metadata[ITEM_KEY].decode()}
         for batch in parquet.iter_batches(8192):
-            codes = {key: as_codes(from_arrow(batch[name]), name) for key, name in names.items()}
+            codes = {key: _codes(batch, name) for key, name in names.items()}
             times = batch[REQUEST_TIME].cast(pa.int64()).to_numpy() / 1e6
             yield batch, sortable_keys(_PAIR, codes, len(times)), times
+
+
+def _codes(batch: Arrow, name: str) -> Array:
+    if name not in batch.schema.names:
+        return np.full(batch.num_rows, ABSENT)
+    return as_codes(from_arrow(batch[name]), name)
 
 
 def _column(batch: Arrow, field: Arrow) -> Arrow:

@@ -76,6 +76,10 @@ class Live:
         return [web.post("/v1/events", record), web.post("/v1/features", read)]
 
     async def _record(self, decode: Callable[[], Frame], size: int) -> Receipt:
+        # Events are stored even if their caller gives up. Its retry then finds nothing new to log.
+        return await asyncio.shield(self._store_and_log(decode, size))
+
+    async def _store_and_log(self, decode: Callable[[], Frame], size: int) -> Receipt:
         if self._room <= 0:
             raise OverloadedError("too many events are waiting to be written; send these later")
         self._room -= size
