@@ -87,3 +87,17 @@ def test_a_module_with_example_inputs(tmp_path):
     assert_close(net.model.score(ids=range(10), user=2), expected)
     with pytest.raises(shortlist.ShortlistError, match="example_inputs"):
         shortlist.load(module)
+
+
+def test_an_embedding_bag_does_not_crash_onnxruntime(tmp_path):
+    class Bag(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.bag = torch.nn.EmbeddingBag(20, 4, mode="mean")
+
+        def forward(self, history):
+            return self.bag(history)
+
+    module, history = Bag(), torch.arange(15).reshape(3, 5)
+    model = shortlist.load(shortlist.compile(module, tmp_path / "bundle", example_inputs=history))
+    assert_close(model.score(history.numpy()), module(history).detach().numpy())

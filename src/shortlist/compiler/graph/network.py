@@ -6,7 +6,7 @@ from math import prod
 
 import onnx_ir as ir
 
-from shortlist.compiler.graph.inline_branches import inline_branches
+from shortlist.compiler.graph.inline_branches import inline_branches, inline_constant_branches
 from shortlist.compiler.graph.interface import RE_EXPORT, Port, read_ports
 from shortlist.compiler.graph.lengths import lift_any_length
 from shortlist.compiler.graph.lift import Lifted, lift
@@ -45,6 +45,7 @@ class Network:
 
 
 def analyse(model: ir.Model, roles: Roles) -> Network:
+    inline_constant_branches(model)
     ports = read_ports(model, roles)
     profiles = read_profiles(ports, roles)
     ports = pin_lengths(ports, profiles)
