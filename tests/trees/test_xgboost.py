@@ -118,6 +118,14 @@ def test_an_older_file_has_a_plain_base_score(rng, tmp_path):
     assert check(booster, tmp_path / "old.json", x, rng).schema.absent == "missing"
 
 
+def test_labels_that_are_almost_never_or_always_true(rng):
+    x, y = numbers(rng)
+    labels = np.column_stack([y > 0, np.tile([0, 1e-8, 1 - 1e-7, 1], (len(y), 1))])
+    booster = train_xgboost(x, labels, objective="binary:logistic")
+    raw, _ = xgboost_predictions(booster, x)
+    assert_close(shortlist.load(booster).score(x, raw=True), raw, TOLERANCE)
+
+
 @pytest.mark.parametrize("gamma", [5, 1e9])
 def test_pruned_nodes_are_left_behind(gamma, rng):
     x, y = numbers(rng)

@@ -31,6 +31,8 @@ _OBJECTIVES = {
     Transform("step"): "binary:hinge",
 }
 _TRANSFORMS = {name: t for t, names in _OBJECTIVES.items() for name in names.split()}
+_LEAST_CHANCE = np.float32(1e-6)
+"""XGBoost keeps a base score this far from 0 and 1. A constant label is saved as one of those."""
 
 
 def xgboost_forest(document: Mapping[str, Any]) -> Forest:
@@ -84,7 +86,7 @@ def _bias(base_score: str, transform: Transform) -> Array:
     score = np.array(base_score.strip("[]").split(","), np.float32)
     if transform.function == "sigmoid":
         # In float32, as XGBoost does: close to 1 its rounding is larger than the tolerance.
-        score = -np.log(1 / score - 1)
+        score = -np.log(1 / np.clip(score, _LEAST_CHANCE, 1 - _LEAST_CHANCE) - 1)
     elif transform.function == "exp":
         score = np.log(score)
     return score.astype(np.float64)
