@@ -49,6 +49,14 @@ def test_a_bare_matrix_holds_codes(booster):
     assert_close(shortlist.load(booster).score(codes), booster.predict(codes))
 
 
+def test_beside_text_a_number_does_not_pass_for_a_code(booster):
+    frame, model = listings(0)[0], shortlist.load(booster)
+    with pytest.raises(shortlist.ShortlistError, match=r"'shop'.*write it as text"):
+        model.score(frame.to_numpy(object))
+    frame["weight"] = pd.Categorical([None] * ROWS, frame.weight.cat.categories)
+    assert_close(model.score(frame.astype({"shop": str}).to_numpy(object)), booster.predict(frame))
+
+
 @pytest.mark.parametrize("form", ["txt", "json"])
 def test_an_integer_column_declared_categorical_has_no_names(form, tmp_path):
     frame, y = listings(0)

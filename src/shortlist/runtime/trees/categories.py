@@ -8,7 +8,7 @@ import numpy as np
 from shortlist.errors import InputError
 from shortlist.inputs.casts import as_numbers, as_text, is_text
 from shortlist.inputs.columns import as_column
-from shortlist.inputs.frame import Array, Arrow, Column
+from shortlist.inputs.frame import Array, Arrow, Column, Frame, Unreadable
 from shortlist.runtime.kernels.hashing import hash_text
 from shortlist.runtime.kernels.slots import build_slots, find_rows
 from shortlist.runtime.trees.settings import INVALID_KEY, MISSING_KEY, Coding
@@ -38,6 +38,18 @@ class Coder:
                 return self._by_number(column)
             return self._by_text(as_text(column))
         return as_numbers(column, self._name).astype(np.float64)
+
+    def check_unambiguous(self, column: Column, rows: Frame) -> None:
+        """By position a number is a code, but beside text it is as likely meant as a name."""
+        if not self._coding.numeric_names or is_text(column):
+            return
+        readable = (other for other in rows.others.values() if not isinstance(other, Unreadable))
+        if any(map(is_text, readable)) and not np.isnan(as_numbers(column, self._name)).all():
+            raise InputError(
+                "expected a category's name as text, found a number, which by position is a code; "
+                "write it as text, or give the columns by name",
+                column=self._name,
+            )
 
     def _text(self, column: Arrow) -> Arrow:
         if isinstance(column, np.ndarray):

@@ -116,7 +116,10 @@ class Features:
                 reason = f"expected one value per row, found shape {column.shape[1:]}"
                 raise InputError(reason, column=spec.name)
             column = column.reshape(-1)
-        return column, batch.candidates.names is not None or spec.name in batch.binding.context
+        named = batch.candidates.names is not None or spec.name in batch.binding.context
+        if not named and index in self._coders:
+            self._coders[index].check_unambiguous(column, batch.candidates)
+        return column, named
 
 
 def stored_tensor(cached: Cached, name: str, dtype: str, width: int) -> Array:
