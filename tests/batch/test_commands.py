@@ -77,3 +77,16 @@ def test_scores_equal_the_servers_bit_for_bit(tmp_path, ranker, rows):
         served = client.score("ranker", ranker.x)
     found = pd.read_parquet(tmp_path / "o.pq").score.to_numpy()
     np.testing.assert_array_equal(found.astype(served.dtype), served)
+
+
+def test_quotes_in_an_unescaped_tsv_lose_no_rows(tmp_path, ranker, rows):
+    titles = ['"Best" shoes', '"open', "plain", 'a 5"']
+    table = rows[:4].assign(title=titles)
+    lines = ["\t".join(map(str, row)) for row in [table.columns, *table.to_numpy()]]
+    (tmp_path / "in.tsv").write_text("\n".join(lines))
+    command = "score", ranker.path, tmp_path / "in.tsv", "-o", tmp_path / "out.tsv"
+    assert "row 2 (line 3): a quote opens a cell" in shortlist(*command).stderr
+    assert shortlist(*command, "--no-quotes").returncode == 0
+    found = pd.read_csv(tmp_path / "out.tsv", sep="\t")
+    assert list(found.title) == titles
+    np.testing.assert_allclose(found.score, ranker.scores[:4], atol=1e-6)

@@ -100,7 +100,7 @@ class _Run:
             self._counted(scored)
 
     def _copies_lines(self, separator: str) -> bool:
-        alike = all(source.separator == separator for source in self._table.sources)
+        alike = all(s.separator == separator and s.quotes for s in self._table.sources)
         return alike and self._table.uniform and self._kept == list(self._table.names)
 
     def _schema(self, types: Types) -> Arrow:

@@ -17,6 +17,9 @@ Encoding = Annotated[str, Option(metavar="NAME", help="Of a text file, such as c
 Header = Annotated[
     bool | None, Option("--header/--no-header", help="Whether the first row names the columns.")
 ]
+Quotes = Annotated[
+    bool, Option("--quotes/--no-quotes", help="Whether a quote at a cell's start encloses it.")
+]
 Description = Annotated[
     Path | None, Option("--cd", help="A CatBoost column description. By default INPUT.cd, if any.")
 ]

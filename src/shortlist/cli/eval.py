@@ -55,6 +55,7 @@ def command(
     header: _reading.Header = None,
     cd: _reading.Description = None,
     index_base: _reading.IndexBase = None,
+    quotes: _reading.Quotes = True,
 ) -> None:
     """Measure NDCG, MRR, MAP and AUC on a labelled file, or compare two models."""
     _batch.prepare_process()
@@ -71,7 +72,7 @@ def command(
     scores, truth = [], None
     for loaded in list(map(load, paths)):
         # What a LibSVM file means depends on the model, so each opens the file for itself.
-        given = (format, separator, decimal, encoding, header, cd, index_base)
+        given = (format, separator, decimal, encoding, header, cd, index_base, quotes)
         expect = tuple(filter(None, (label, group)))
         table = open_table(source, Options(*given, expect=expect, model=loaded.schema))
         labels = table.require(_named(label or table.layout.label, "label"), "the labels")

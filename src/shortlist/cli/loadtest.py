@@ -13,6 +13,7 @@ from shortlist.cli._reading import (
     Format,
     Header,
     IndexBase,
+    Quotes,
     Separator,
 )
 from shortlist.errors import InputError
@@ -62,6 +63,7 @@ def command(
     header: Header = None,
     cd: Description = None,
     index_base: IndexBase = None,
+    quotes: Quotes = True,
     seed: Annotated[int, Option(help="For made-up requests and Poisson gaps.")] = 0,
     json: Annotated[
         Path | None, Option(metavar="FILE", help="Write the report as JSON; - for stdout.")
@@ -105,7 +107,7 @@ def command(
         connections,
         processes,
     )
-    reading = Options(file_format, separator, decimal, encoding, header, cd, index_base)
+    reading = Options(file_format, separator, decimal, encoding, header, cd, index_base, quotes)
     if group and not replay:
         raise InputError("--group names a column of the file to replay; give --replay too")
     source = Replay(replay, reading, group) if replay else None

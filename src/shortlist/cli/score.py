@@ -49,6 +49,7 @@ def command(
     header: _reading.Header = None,
     cd: _reading.Description = None,
     index_base: _reading.IndexBase = None,
+    quotes: _reading.Quotes = True,
 ) -> None:
     """Score every row of a file, and write it again with a score column."""
     _batch.prepare_process(pandas=ray is not None)
@@ -60,7 +61,7 @@ def command(
 
     loaded = load(model)
     options = Options(
-        format, separator, decimal, encoding, header, cd, index_base, model=loaded.schema
+        format, separator, decimal, encoding, header, cd, index_base, quotes, model=loaded.schema
     )
     table = open_table(source, options)
     if (rank or top_k) and not (group := group or table.layout.group):

@@ -85,6 +85,7 @@ class Source:
     layout: Layout = field(default_factory=Layout)
     separator: str | None = None
     decimal: str | None = None
+    quotes: bool = True
 
 
 def batch_of(columns: Mapping[str, Arrow], rows: int) -> Arrow:

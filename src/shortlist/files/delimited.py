@@ -18,7 +18,7 @@ from shortlist.errors import InputError
 from shortlist.files.chunks import Chunk, Layout, Loader, Place, Source, Types, batch_of
 from shortlist.files.convert import MISSING, TEXT
 from shortlist.files.descriptions import beside, read_description
-from shortlist.files.dialect import Dialect, sniff
+from shortlist.files.dialect import Dialect, sniff, split
 from shortlist.files.lines import Block, blocks, contents, head
 from shortlist.files.options import Options
 from shortlist.inputs.frame import Arrow
@@ -44,14 +44,14 @@ def open_delimited(path: Path, options: Options, usual: str) -> Source:
     names = [n or (f"column_{at + 1}" if "" in names[:at] else n) for at, n in enumerate(names)]
 
     def parts() -> Iterator[_Part]:
-        for block in blocks(path, options.encoding, dialect.skip, dialect.separator):
+        quoted = dialect.separator if dialect.quotes else ""
+        for block in blocks(path, options.encoding, dialect.skip, quoted):
             yield _Part(block, dialect, names)
 
     schema = pa.schema([(name, TEXT) for name in names])
     size = path.stat().st_size
-    return Source(
-        str(path), "csv", schema, size, parts, None, layout, dialect.separator, dialect.decimal
-    )
+    marks = dialect.separator, dialect.decimal, dialect.quotes
+    return Source(str(path), "csv", schema, size, parts, None, layout, *marks)
 
 
 @dataclass(frozen=True)
@@ -72,6 +72,12 @@ class _Part:
         if self.block.last and self._ends_in_total(records):
             reason = "this looks like a row of totals, which would be read as data; remove it"
             raise place.locate(InputError(reason, len(records) - 1))
+        if (row := self._run_together(records)) is not None:
+            reason = (
+                "a quote opens a cell that takes in the rows below it; "
+                "mend it, or give --no-quotes if the file does not quote its cells"
+            )
+            raise place.locate(InputError(reason, row))
         data = self._by_arrow(records, types)
         if data is None:
             with place.located():
@@ -86,11 +92,22 @@ class _Part:
         if pc.match_substring_regex(self.block.records, bare).true_count:
             _note_once(f"{self.block.file}: skipping the rows in which every cell is empty")
 
+    def _run_together(self, records: Arrow) -> int | None:
+        """The first record that starts with two whole rows. Many TSV writers escape no quotes."""
+        # Only a block with more lines than records is worth searching.
+        if self.dialect.separator != "\t" or self.dialect.width < 2 or not self.block.multiline:
+            return None
+        for row in pc.indices_nonzero(pc.match_substring_regex(records, r"\n.")).to_pylist():
+            lines = [line for line in records[row].as_py().split("\n") if line.strip("\r")]
+            if [line.count("\t") + 1 for line in lines[:2]] == [self.dialect.width] * 2:
+                return int(row)
+        return None
+
     def _ends_in_total(self, records: Arrow) -> bool:
         """A last row that starts with "Total", under numbered ids or with cells left empty."""
         if len(records) < 2 or not _TOTAL.match(records[-1].as_py()):
             return False
-        above, last = csv.reader(records[-2:].to_pylist(), delimiter=self.dialect.separator)
+        above, last = split(records[-2:].to_pylist(), self.dialect.separator, self.dialect.quotes)
         gaps = any(old and not new for old, new in zip(above, last, strict=False))
         return bool(_TOTAL.fullmatch(last[0])) and (gaps or any(map(str.isdigit, above[0])))
 
@@ -115,7 +132,9 @@ class _Part:
             pyarrow.csv.ReadOptions(
                 use_threads=False, block_size=len(text) + 1, column_names=self.names
             ),
-            pyarrow.csv.ParseOptions(delimiter=self.dialect.separator),
+            pyarrow.csv.ParseOptions(
+                delimiter=self.dialect.separator, quote_char=self.dialect.quotes and '"'
+            ),
             pyarrow.csv.ConvertOptions(
                 check_utf8=False,
                 column_types=types,
@@ -139,9 +158,7 @@ class _Part:
     def _cells(self, record: str, row: int) -> list[str]:
         dialect, width = self.dialect, self.dialect.width
         try:
-            (cells,) = csv.reader(
-                [record], delimiter=dialect.separator, skipinitialspace=dialect.spaced
-            )
+            (cells,) = split([record], dialect.separator, dialect.quotes, dialect.spaced)
         except csv.Error:
             raise InputError(
                 "found a line end inside a cell; put the cell in quotes", row

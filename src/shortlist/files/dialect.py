@@ -4,9 +4,10 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from typing import Final
 
 from shortlist.errors import InputError
 from shortlist.files.convert import MISSING
@@ -34,6 +35,7 @@ class Dialect:
     width: int
     skip: int
     """The bytes above the first row."""
+    quotes: bool
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ def sniff(text: str, options: Options, usual: str, numeric: Sequence[int] | None
         raise InputError(f"expected '.' or ',' as the decimal mark, found {options.decimal!r}")
     expected = {fold(name) for name in options.expected}
     tried = {
-        mark: _rows(text, mark)[bool(stated) :]
+        mark: _rows(text, mark, options.quotes)[bool(stated) :]
         for mark in given or dict.fromkeys(usual + SEPARATORS)
         if mark in text or mark in (given or usual)
     }
@@ -77,13 +79,22 @@ def sniff(text: str, options: Options, usual: str, numeric: Sequence[int] | None
         else None,
         len(first.cells),
         len(text[: first.end if named else first.start].encode()),
+        options.quotes,
     )
 
 
-def _rows(text: str, separator: str) -> list[_Row]:
+def split(
+    lines: Iterable[str], separator: str, quotes: bool, spaced: bool = False
+) -> Iterator[list[str]]:
+    """The cells of each row."""
+    quoting: Final = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
+    return csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=spaced)
+
+
+def _rows(text: str, separator: str, quotes: bool) -> list[_Row]:
     stream = io.StringIO(text, newline="")
     rows, start = [], 0
-    for cells in islice(csv.reader(iter(stream.readline, ""), delimiter=separator), SAMPLE):
+    for cells in islice(split(iter(stream.readline, ""), separator, quotes), SAMPLE):
         if any(map(str.strip, cells)):
             rows.append(_Row(cells, start, stream.tell()))
         start = stream.tell()

@@ -34,6 +34,8 @@ class Block:
     size: int
     """The bytes on disk that were read for it."""
     last: bool = False
+    multiline: bool = False
+    """Whether a record holds a line end in quotes."""
 
     def without(self, pattern: str) -> tuple[Arrow, Place]:
         """The records as text, less those that match, and where they are."""
@@ -133,13 +135,15 @@ def blocks(path: Path, encoding: str, skip: int = 0, separator: str = "") -> Ite
                 buffers = [None, pa.py_buffer(np.r_[0, ends].astype(np.int32)), pa.py_buffer(data)]
                 records = pa.Array.from_buffers(pa.binary(), len(ends), buffers)
                 starts = line + np.r_[0, lines[:-1]]
-                yield Block(str(path), records, row, starts, raw.tell() - done, not more)
+                size, multiline = raw.tell() - done, bool(lines[-1] > len(ends))
+                yield Block(str(path), records, row, starts, size, not more, multiline)
                 row, line, done = row + len(ends), line + int(lines[-1]), raw.tell()
                 data = data[ends[-1] :]
             if len(data) > LONGEST_RECORD or (data and not more):
                 raise InputError(
                     f"{path}, row {row} (line {line}): the row does not end within the file or "
-                    f"{LONGEST_RECORD >> 20} MB; look for a quote that is never closed"
+                    f"{LONGEST_RECORD >> 20} MB; look for a quote that is never closed, "
+                    "or give --no-quotes if the file does not quote its cells"
                 )
 
 

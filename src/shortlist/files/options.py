@@ -22,6 +22,8 @@ class Options:
     """A CatBoost column description."""
     index_base: int | None = None
     """The index of the first feature in a LibSVM file."""
+    quotes: bool = True
+    """False if a quote in a delimited file is a character like any other."""
     time_format: str | None = None
     """A `strptime` pattern, or "seconds" for any number of seconds since 1970."""
     time_zone: str = "UTC"
