@@ -104,3 +104,11 @@ def test_a_listwise_network_gets_whole_groups(tmp_path, monkeypatch):
     weights = np.exp(rows.price)
     expected = weights / weights.groupby(rows["query"]).transform("sum")
     np.testing.assert_allclose(scores(model, rows, group="query"), expected, atol=1e-6)
+
+
+def test_integer_ids_that_pandas_wrote_as_floats_are_found(tmp_path, ranker):
+    items = pd.DataFrame(ranker.x, columns=ranker.names).assign(item_id=range(400))
+    shortlist.compile(ranker.path, tmp_path / "1", items=items)
+    (tmp_path / "in.csv").write_text("item_id,note\n7.0,a\n9,b\n7.5,c\n")
+    found = scores(shortlist.load(tmp_path / "1"), tmp_path / "in.csv", allow_unknown=True)
+    np.testing.assert_allclose(found, [*ranker.scores[[7, 9]], np.nan], atol=1e-6)

@@ -6,10 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from shortlist.batch.groups import require_ids, split
 from shortlist.batch.wiring import Wiring
 from shortlist.errors import InputError
+from shortlist.files.convert import WHOLE, is_string
 from shortlist.inputs.frame import EMPTY, Array, Arrow, Frame
 from shortlist.inputs.request import Request, as_ids
 from shortlist.inputs.tables import as_frame
@@ -20,8 +22,8 @@ def requests(
 ) -> Iterator[tuple[Array, Request]]:
     """A request for each set of rows that agree on group, user and context, with those rows."""
     item, user = wiring.item, wiring.user
-    ids = None if item is None else as_ids(require_ids(data[item], item), item)
-    users = None if user is None else require_ids(data[user], user)
+    ids = None if item is None else as_ids(_keys(wiring, data, item), item)
+    users = None if user is None else _keys(wiring, data, user)
     whole, shared = Request(_candidates(wiring, data), ids=ids), data.select(wiring.shared)
     keys = [key for key in (groups, users, *shared.columns) if key is not None]
     if not keys:
@@ -42,6 +44,13 @@ def among(rows: Array) -> Iterator[None]:
     except InputError as error:
         row = None if error.row is None else int(rows[error.row])
         raise InputError(error.reason, row, error.column) from None
+
+
+def _keys(wiring: Wiring, data: Arrow, name: str) -> Arrow:
+    ids = require_ids(data[name], name)
+    if name in wiring.integer_keys and is_string(ids.type) and pc.ends_with(ids, ".0").true_count:
+        return pc.replace_substring_regex(ids, WHOLE, r"\1")
+    return ids
 
 
 def _candidates(wiring: Wiring, data: Arrow) -> Frame:

@@ -27,6 +27,8 @@ class Wiring:
     user: str | None = None
     stored_user: bool = False
     """Whether the user's profile comes from the bundle, and not from the rows."""
+    integer_keys: Collection[str] = ()
+    """Those of `item` and `user` whose stored ids are integers."""
 
 
 def wire(
@@ -70,6 +72,11 @@ def wire(
         item=item,
         user=user,
         stored_user=not any(found[name].scope == "user" and found[name].used for name in given),
+        integer_keys=[
+            name
+            for name, key in ((item, schema.item_key), (user, schema.user_key))
+            if name and key and key.dtype == "integer"
+        ],
     )
 
 

@@ -21,6 +21,9 @@ TEXT = pa.string()
 MISSING = ("", "NA", "N/A", "n/a", "na", "#N/A", "<NA>", "null", "NULL", "Null", "None", "\\N")
 """How a missing number is spelled, besides NaN."""
 
+WHOLE = r"^(-?[0-9]{1,15})\.0$"
+"""How pandas writes the integers of a column that has a gap. Longer ones may have lost digits."""
+
 _FAILURES = (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError)
 
 
