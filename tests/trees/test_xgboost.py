@@ -190,3 +190,11 @@ def test_names_that_xgboost_garbled_are_not_trusted(rng):
     assert_close(model.score(coded), booster.inplace_predict(frame), TOLERANCE)
     with pytest.raises(shortlist.ShortlistError, match="city"):
         model.score(frame)
+
+
+def test_a_slice_has_lost_its_names_and_says_so(rng):
+    frame, y = listings(rng, ["Oslo", "Lima"])
+    booster = train_xgboost(frame, y)[:4]
+    assert "'city', 'shop' as codes" in read_forest(booster).notes["categories"]
+    with pytest.raises(shortlist.ShortlistError, match=r"'city'.*no names.*cat\.codes"):
+        shortlist.load(booster).score(frame)

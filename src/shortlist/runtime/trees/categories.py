@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from shortlist.errors import InputError
+from shortlist.errors import InputError, some
 from shortlist.inputs.casts import as_numbers, as_text, is_text
 from shortlist.inputs.columns import as_column
 from shortlist.inputs.frame import Array, Arrow, Column, Frame, Unreadable
@@ -32,7 +32,7 @@ class Coder:
         """Floats, with NaN for a null or an unknown name."""
         coding = self._coding
         if not coding.names:
-            column = self._parsed(column) if is_text(column) else column
+            column = self._parsed_codes(column) if is_text(column) else column
         elif is_text(column) or (named and coding.numeric_names):
             if isinstance(column, np.ndarray):
                 return self._by_number(column)
@@ -70,6 +70,16 @@ class Coder:
         from shortlist.files.convert import convert
 
         return as_column(convert(column, NUMBER, self._name, Options()))
+
+    def _parsed_codes(self, column: Arrow) -> Column:
+        try:
+            return self._parsed(column)
+        except InputError as error:
+            reason = (
+                f"expected a category's code, found {some([column[error.row].as_py()])}; the model "
+                "holds no names for it, so give the codes of training (in pandas, `.cat.codes`)"
+            )
+            raise InputError(reason, error.row, self._name) from None
 
     def _by_text(self, column: Arrow) -> Array:
         rows = find_rows(self._slots, hash_text(column))

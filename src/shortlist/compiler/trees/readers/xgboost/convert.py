@@ -52,7 +52,7 @@ def xgboost_forest(document: Mapping[str, Any]) -> Forest:
     weights = np.asarray(booster.get("weight_drop", np.ones(kept)), np.float32)[:kept].tolist()
     feeds = np.asarray(model["tree_info"], np.int64)[:kept].tolist()
     tests, trees = read_trees(model["trees"][:kept], feeds, weights)
-    codings, garbled = _codings(learner, model, tests, names)
+    codings, nameless = _codings(learner, model, tests, names)
     return Forest(
         library="XGBoost",
         inputs=inputs_of(names, codings, "float32"),
@@ -64,7 +64,7 @@ def xgboost_forest(document: Mapping[str, Any]) -> Forest:
         codings=codings,
         named=any(name not in (f"f{at}", str(at)) for at, name in enumerate(names)),
         absent="missing",
-        notes={"objective": objective, **stopping, **garbled},
+        notes={"objective": objective, **stopping, **nameless},
     )
 
 
@@ -118,9 +118,11 @@ def _codings(
         Coding(at, "floor", names_of(own or ()), are_numbers(own or ()))
         for at, own in levels.items()
     )
-    garbled = some(names[at] for at, own in levels.items() if own is None)
-    note = f"give {garbled} as codes: XGBoost garbles names that are not ASCII as it saves"
-    return codings, {"categories": note} if garbled else {}
+    nameless = some(names[at] for at, own in levels.items() if not own)
+    reason = "the model holds no names for them"
+    if None in levels.values():
+        reason = "XGBoost garbles names that are not ASCII as it saves"
+    return codings, {"categories": f"give {nameless} as codes: {reason}"} if nameless else {}
 
 
 def _levels(encoding: Entry) -> list[object] | None:
