@@ -143,6 +143,13 @@ def test_a_bare_matrix_of_objects(crossed):
     assert_close(model.score(rows.to_numpy(object)), trained.predict(rows))
 
 
+@pytest.mark.parametrize("values", [[None, None], np.array([np.nan, 1])])
+def test_a_null_is_not_reported_as_a_float(crossed, values):
+    _, model, rows = crossed
+    with pytest.raises(shortlist.ShortlistError, match=r"row 0, input 'shop'.*a null"):
+        model.score(rows[:2].to_dict("list") | {"shop": values})
+
+
 def test_integers_and_booleans_hash_as_their_decimal_text(crossed):
     trained, model, rows = crossed
     text = rows.astype({"member": int}).astype({"shop": str, "member": str})

@@ -53,10 +53,11 @@ class Coder:
 
     def _text(self, column: Arrow) -> Arrow:
         if isinstance(column, np.ndarray):
-            if column.dtype.kind == "f":
+            # A null turns integers into floats, and is then the fault to report.
+            if column.dtype.kind == "f" and not np.isnan(column).any():
                 reason = "expected a category as a string or an integer, found floats; convert them"
                 raise InputError(reason, column=self._name)
-            return as_text(column)
+            column = as_text(column)
         if column.null_count:
             reason = (
                 "expected a category, found a null; give it the text that stood for it in training"
