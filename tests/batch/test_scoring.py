@@ -182,3 +182,13 @@ def test_catboosts_own_example(tmp_path, data):
     trained.fit(pool, verbose=False)
     found = score(shortlist.load(trained), source, tmp_path / "out.parquet")
     np.testing.assert_allclose(found.score, trained.predict(pool), atol=1e-6)
+
+
+@pytest.mark.parametrize("shop, noted", [("3", False), ("3.0", True)])
+def test_a_catboost_category_written_as_a_float_is_pointed_out(tmp_path, caplog, shop, noted):
+    rows = pd.DataFrame({"shop": np.arange(40) % 4, "price": np.arange(40.0)})
+    trainer = catboost.CatBoostRegressor(3, verbose=0, allow_writing_files=False, thread_count=1)
+    trainer.fit(rows, rows.shop, cat_features=["shop"]).save_model(str(tmp_path / "m.cbm"))
+    (tmp_path / "in.csv").write_text(f"shop,price\n,1.0\n{shop},2.0\n")
+    Job(shortlist.load(tmp_path / "m.cbm"), open_table(tmp_path / "in.csv"), Scoring())
+    assert ("'shop' has categories written like 3.0" in caplog.text) == noted

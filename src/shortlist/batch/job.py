@@ -1,5 +1,6 @@
 """A model and a table, scored chunk by chunk on this machine's cores or on a cluster."""
 
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -7,13 +8,15 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from shortlist.batch.groups import require_ids
 from shortlist.batch.scorer import RowScorer, mixes_rows
 from shortlist.batch.wiring import Wiring, wire
-from shortlist.errors import InputError
+from shortlist.errors import InputError, some
 from shortlist.files import Chunk, Table, Types
 from shortlist.files.chunks import Part
+from shortlist.files.convert import WHOLE
 from shortlist.files.parallel import Mapper
 from shortlist.inputs.frame import Array, Arrow
 from shortlist.loading import load
@@ -63,6 +66,9 @@ class Job:
             )
         self._scoring = scoring
         self._scorer = RowScorer(model, wiring, scoring.raw, scoring.allow_unknown)
+        if table.sources[0].separator and model.engine.describe().get("trainer") == "CatBoost":
+            # The other libraries take "3.0" for the category 3.
+            _note_float_categories(table, wiring)
 
     def score(self, chunk: Chunk) -> Scored:
         return _score(self._scorer, self.group, chunk)
@@ -92,6 +98,19 @@ class Job:
             raise chunks[at].locate(InputError(error.reason, row, error.column)) from None
         for at, chunk in enumerate(chunks):
             yield Scored(values[starts[at] : starts[at + 1]], groups[at], chunk.size)
+
+
+def _note_float_categories(table: Table, wiring: Wiring) -> None:
+    """Only the user knows which of the two spellings the model was trained on."""
+    categories = {name: None for name in wiring.candidates if wiring.types[name] is None}
+    if not categories or (first := next(table.loaders(categories), None)) is None:
+        return
+    data = first().data
+    if odd := [n for n in categories if pc.match_substring_regex(data[n], WHOLE).true_count]:
+        logging.getLogger(__name__).warning(
+            f"{table.name}: {some(odd)} has categories written like 3.0, which to CatBoost is not "
+            "the category 3; if the model was trained on integers, save them as integers"
+        )
 
 
 def _groups(chunk: Chunk, group: str | None) -> Arrow | None:
