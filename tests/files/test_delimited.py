@@ -119,3 +119,10 @@ def test_a_flawed_first_row_is_not_taken_for_a_header_or_a_title(tmp_path, first
     (tmp_path / "a.csv").write_text(f"{first}\nblue,1,2,3\n")
     (tmp_path / "a.cd").write_text("0\tCateg\n")
     assert open_table(tmp_path / "a.csv").read()["0"].to_pylist() == ["red", "blue"]
+
+
+def test_a_first_row_of_categories_is_not_taken_for_a_header(tmp_path):
+    text = "red,oak\nblue,oak\nred,ash\n"
+    for header in "", "colour,wood\n":
+        (tmp_path / "in.csv").write_text(header + text)
+        assert open_table(tmp_path / "in.csv").read().num_rows == 3

@@ -68,7 +68,7 @@ def sniff(text: str, options: Options, usual: str, numeric: Sequence[int] | None
         _first_row(rows, expected, padded=numeric is None and options.header is not False) :
     ]
     first = rows[0]
-    named = _is_header(first.cells, expected, numeric) if options.header is None else options.header
+    named = _is_header(rows, expected, numeric) if options.header is None else options.header
     spaced = len(first.cells) > 1 and all(cell.startswith(" ") for cell in first.cells[1:])
     return Dialect(
         separator,
@@ -133,7 +133,8 @@ def _first_row(rows: Sequence[_Row], expected: set[str], padded: bool) -> int:
     return 0
 
 
-def _is_header(cells: Sequence[str], expected: set[str], numeric: Sequence[int] | None) -> bool:
+def _is_header(rows: Sequence[_Row], expected: set[str], numeric: Sequence[int] | None) -> bool:
+    cells = rows[0].cells
     if _known(cells, expected):
         return True
     # pandas numbers the columns of a matrix.
@@ -143,7 +144,20 @@ def _is_header(cells: Sequence[str], expected: set[str], numeric: Sequence[int] 
     # One bad cell must not turn a row of data into a header.
     telling = cells if numeric is None else [cells[at] for at in numeric if at < len(cells)]
     values = [cell.strip() for cell in telling if cell.strip() not in MISSING]
-    return bool(values) and not any(map(_NUMBER.fullmatch, values))
+    return bool(values) and not any(map(_NUMBER.fullmatch, values)) and not _recurs(rows)
+
+
+def _recurs(rows: Sequence[_Row]) -> bool:
+    """Whether most of the first row's cells come again in their columns, as categories do."""
+    first = rows[0].cells
+    again = {
+        at
+        for row in rows
+        if row.cells != first
+        for at, (name, cell) in enumerate(zip(first, row.cells, strict=False))
+        if cell and cell == name
+    }
+    return len(again) * 2 > len(first)
 
 
 def _decimal(rows: Sequence[_Row], separator: str) -> str | None:
