@@ -175,3 +175,19 @@ def test_other_things_are_not_ids(ids):
 def test_each_candidate_needs_one_id():
     with pytest.raises(InputError, match="each of 2 candidates, found 3"):
         as_request(np.zeros((2, 1)), ids=[1, 2, 3])
+
+
+def test_categories_can_mix_text_integers_and_nulls():
+    assert values(as_frame({"k": ["a", 7, np.int64(8), None]}), 0) == ["a", "7", "8", None]
+
+
+def test_a_sparse_pandas_column_has_its_fill_value():
+    table = pd.DataFrame({"k": pd.arrays.SparseArray([0.0, 2.0], fill_value=0.0)})
+    assert values(as_frame(table), 0) == [0, 2]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_column_of_times_is_passed_over_quietly():
+    times = pd.date_range("2024", periods=1, tz="UTC")
+    table = pd.DataFrame({"k": [1.5], "time": times, "day": pd.period_range("2024", periods=1)})
+    assert values(as_frame(table), 0) == [1.5]

@@ -22,6 +22,8 @@ def as_column(values: Any) -> Column:
         return Unreadable(f"expected a list or an array, found a {found}, which has no row order")
     if isinstance(getattr(values, "dtype", None), np.dtype) and values.dtype.kind in _NUMBERS:
         return plain_numbers(values)
+    if hasattr(values, "to_dense") and hasattr(values, "sp_index"):
+        return as_column(values.to_dense())  # Unlike SciPy, pandas records what an absent entry is.
     if hasattr(values, "to_arrow"):
         values = values.to_arrow()
     return _through_arrow(values)
@@ -76,16 +78,20 @@ def _through_arrow(values: Any) -> Column:
     try:
         return from_arrow(pa.array(values, from_pandas=True))
     except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
-        if isinstance(values, Sized) and all(type(value) in (str, int) for value in values):  # type: ignore[attr-defined]
+        if isinstance(values, Sized) and all(map(_is_category, values)):  # type: ignore[call-overload]
             return _mixed_categories(values)
         return Unreadable(f"expected numbers, text or vectors, all of one kind ({error})"[:300])
+
+
+def _is_category(value: object) -> bool:
+    return value is None or type(value) is int or isinstance(value, str | np.integer)
 
 
 def _mixed_categories(values: Any) -> Column:
     import pyarrow as pa
 
     try:
-        return pa.array([str(value) for value in values], pa.large_string())
+        return pa.array([None if v is None else str(v) for v in values], pa.large_string())
     except UnicodeError:
         return Unreadable("expected text, found a string that is not valid Unicode")
 

@@ -160,7 +160,8 @@ def _from_pandas(table: Any) -> Frame:
             groups["floats" if dtype.kind == "f" else dtype].append(position)
         else:
             series = table[labels[position]] if unique else table.iloc[:, position]
-            others[position] = as_column(series.values)
+            # For other dtypes `values` warns, as it does for time zones.
+            others[position] = as_column(series.values if dtype.name == "object" else series.array)
             # Without column names numbers stand for codes, and these are the levels themselves.
             if names is None and dtype.name == "category":
                 others[position] = as_text(others[position])
