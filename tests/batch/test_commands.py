@@ -90,3 +90,12 @@ def test_quotes_in_an_unescaped_tsv_lose_no_rows(tmp_path, ranker, rows):
     found = pd.read_csv(tmp_path / "out.tsv", sep="\t")
     assert list(found.title) == titles
     np.testing.assert_allclose(found.score, ranker.scores[:4], atol=1e-6)
+
+
+def test_eval_takes_the_label_and_group_of_a_headerless_file_by_number(tmp_path, ranker, rows):
+    rows.to_csv(tmp_path / "bare.tsv", sep="\t", index=False, header=False)
+    bare = shortlist("eval", ranker.path, tmp_path / "bare.tsv", "--group", 6, "--label", 7)
+    named = shortlist(
+        "eval", ranker.path, tmp_path / "in.csv", "--group", "query", "--label", "label"
+    )
+    assert (bare.returncode, bare.stdout) == (0, named.stdout)

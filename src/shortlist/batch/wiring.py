@@ -53,10 +53,10 @@ def wire(
 
     features = table.layout.features
     if features is not None and (table.sources[0].format == "libsvm" or not _by_name(found)):
-        return _by_position(table, [n for n in features if n not in ignore], inputs, constants)
+        columns = [name for name in features if name not in ignore]
+        return _by_position(table, columns, spare, inputs, constants)
     if not (schema.named or found or item or user):
-        fits = len(names) == sum(spec.width for spec in inputs)
-        return _by_position(table, [n for n in names if fits or n not in spare], inputs, constants)
+        return _by_position(table, names, spare, inputs, constants)
 
     keys = {"item": item, "user": user}
     _require_inputs(table, schema, inputs, found.values(), keys)
@@ -106,14 +106,21 @@ def _constants(schema: Schema, context: Mapping[str, str]) -> dict[str, Arrow]:
 
 
 def _by_position(
-    table: Table, columns: list[str], inputs: Sequence[Input], constants: Mapping[str, Arrow]
+    table: Table,
+    columns: list[str],
+    spare: Collection[str],
+    inputs: Sequence[Input],
+    constants: Mapping[str, Arrow],
 ) -> Wiring:
     specs = [spec for spec in inputs for _ in range(spec.width)]
+    if len(specs) != len(columns):
+        columns = [name for name in columns if name not in spare]
     if len(specs) != len(columns):
         raise InputError(
             f"{table.name}: no column is named like an input of the model "
             f"({some(spec.name for spec in inputs)}), so expected its {len(specs)} inputs in "
-            f"order, found {len(columns)} columns ({some(columns)}); name the others in --ignore"
+            f"order, found {len(columns)} columns ({some(columns)}); name the others in --ignore, "
+            "or describe them with --cd"
         )
     types = {}
     for name, spec in zip(columns, specs, strict=True):
@@ -142,6 +149,8 @@ def _require_inputs(
             advice = f"add them, or use the stored profiles with --ignore {','.join(partial[:20])}"
         else:
             missing = [spec for spec in missing if spec.scope != scope]
+    if missing and len(table.names) == 1 and table.sources[0].separator and not present:
+        advice = "if the cells were not told apart, give the --separator"
     if missing:
         raise InputError(
             f"{table.name}: missing {len(missing)} of the model's inputs: "
