@@ -135,3 +135,12 @@ def test_a_doubtful_time_is_refused(value):
 def test_options_settle_a_time():
     found = time_of("01/02/2024", time_format="%d/%m/%Y", time_zone="Asia/Tokyo")
     assert found == datetime(2024, 1, 31, 15, tzinfo=UTC)
+
+
+def test_an_empty_part_is_skipped_with_a_notice(tmp_path, caplog):
+    (tmp_path / "part-0.csv").touch()
+    with pytest.raises(InputError, match="the file is empty"):
+        open_table(tmp_path)
+    (tmp_path / "part-1.csv").write_text("a,b\n1,2\n")
+    assert open_table(tmp_path).read().num_rows == 1
+    assert "part-0.csv" in caplog.text

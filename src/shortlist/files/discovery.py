@@ -1,11 +1,12 @@
 """Finds the files that a path, folder or glob stands for, and the format of each."""
 
 import glob
+import logging
 import re
 from pathlib import Path
 from urllib.parse import unquote
 
-from shortlist.errors import InputError
+from shortlist.errors import InputError, some
 from shortlist.files.chunks import Source, reading
 from shortlist.files.columnar import open_arrow, open_parquet
 from shortlist.files.delimited import open_delimited
@@ -35,8 +36,14 @@ def find_files(path: Path) -> list[Path]:
             raise InputError(f"{path} is a pipe or a device; save the data to a file first")
         matches = [path] if path.is_dir() else map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
         found = {file for match in matches for file in _inside(match)}
+        # Spark and Hive leave one for each task that had no rows.
+        empty = {file for file in found if not file.stat().st_size}
     if not found:
-        raise InputError(f"found no data file at {path}; give a file, a folder or a glob")
+        raise InputError(f"found no data file at {path}; give a local file, a folder or a glob")
+    if empty and empty != found:
+        names = some(sorted(file.name for file in empty))
+        logging.getLogger(__name__).warning(f"{path}: skipping the empty files {names}")
+        found -= empty
     return sorted(found, key=lambda file: re.sub(r"\d+", lambda n: n[0].zfill(24), str(file)))
 
 
