@@ -117,3 +117,10 @@ def test_a_server_paused_for_a_second_shows_in_the_tail(server):
     # Every request due in the pause waited for the rest of it, not just one per connection.
     assert (run.samples.latency > 0.5).sum() >= 45 and summary.errors == {}
     assert summary.latency_ms["p99"] > 800
+
+
+def test_a_replay_takes_the_options_that_its_refusals_advise(server, tmp_path):
+    (tmp_path / "log.csv").write_text("9,1,2,3,4,5\n9,5,4,3,2,1\n")
+    flags = "--replay", tmp_path / "log.csv", "--ignore", 0, "--context", "query_len=3"
+    result = loadtest(server, "--model", "ranker", *flags)
+    assert result.returncode == 0, result.stderr

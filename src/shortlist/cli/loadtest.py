@@ -6,6 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
+from shortlist.cli import _batch
 from shortlist.cli._reading import (
     Decimal,
     Description,
@@ -56,6 +57,8 @@ def command(
     group: Annotated[
         str | None, Option(metavar="COLUMN", help="Rows that share it make one request.")
     ] = None,
+    context: _batch.Context = None,
+    ignore: _batch.Ignore = None,
     file_format: Format = None,
     separator: Separator = None,
     decimal: Decimal = None,
@@ -108,9 +111,10 @@ def command(
         processes,
     )
     reading = Options(file_format, separator, decimal, encoding, header, cd, index_base, quotes)
-    if group and not replay:
-        raise InputError("--group names a column of the file to replay; give --replay too")
-    source = Replay(replay, reading, group) if replay else None
+    if (group or context or ignore) and not replay:
+        raise InputError("--group, --context and --ignore describe a file; give --replay too")
+    shared, ignored = _batch.pairs(context), _batch.names(ignore)
+    source = Replay(replay, reading, group, shared, ignored) if replay else None
     workload = Workload(model, version, candidates, seed, top_k, output, source, ids)
     connection = Connection(address, token=token, tls=tls, ca=ca, cert=cert, key=key)
     if json and json == html:

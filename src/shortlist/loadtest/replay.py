@@ -1,6 +1,7 @@
 """Cuts a data file into the requests that its rows once were."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 
@@ -25,6 +26,8 @@ class Replay:
     path: Path
     options: Options
     group: str | None = None
+    context: Mapping[str, str] = field(default_factory=dict)
+    ignore: Sequence[str] = ()
 
     def requests(self, schema: Schema, candidates: int) -> tuple[list[Request], bool]:
         """The requests, and whether they cover the file. Without groups, `candidates` cuts it."""
@@ -33,7 +36,7 @@ class Replay:
         table = open_table(self.path, replace(self.options, model=schema, expect=expect))
         group = table.require(self.group, "--group") if self.group else table.layout.group
         grouping = [group] if group else []
-        wiring = wire(schema, table, {}, spare=grouping)
+        wiring = wire(schema, table, self.context, self.ignore, grouping)
         ids = [*grouping, *filter(None, (wiring.item, wiring.user))]
         data, whole = _head(table, {**dict.fromkeys(grouping), **wiring.types}, ids)
         groups = data[group] if group else None
