@@ -183,3 +183,14 @@ def test_int8_is_refused_without_a_sample_or_agreement(tmp_path):
     outlier[0] = 1e4
     with pytest.raises(ModelError, match="int8 keeps the order of"):
         ById(deep(Graph()), tmp_path, USERS, ITEMS, int8=True, sample=table({"c": outlier}))
+
+
+@pytest.mark.parametrize("counted", ["position", "size"])
+def test_a_threshold_beyond_the_traced_batches_is_not_taken_for_a_constant(tmp_path, counted):
+    g = Graph()
+    y = g.head(g.Concat(g.input("i", 120), g.input("u", 40), axis=1), 160)
+    count = g.Gather(g.Shape(y), np.int64(0))
+    if counted == "position":
+        count = g.Unsqueeze(g.Range(np.int64(0), count, np.int64(1)), [1])
+    model = g.model(y=g.Sub(y, g.Cast(g.Greater(count, np.int64(100)), to=1)))
+    ById(model, tmp_path, USERS, ITEMS).check(ids=np.arange(300) % 10)

@@ -84,6 +84,8 @@ def call_term(call: Call, args: Sequence[Term], dtype: np.dtype[Any]) -> Term:
 class Lifter:
     def __init__(self, trace: Trace, lifted: Lifted) -> None:
         self.trace, self.lifted = trace, lifted
+        self._counted: set[ir.Value] = set()
+        """From the number or order of the rows, which a trace can miss: `position >= 100`."""
 
     def visit(self, node: ir.Node) -> None:
         terms, known = self.lifted.terms, self.lifted.known
@@ -92,10 +94,10 @@ class Lifter:
             return
         standard = not node.domain and not node.op_type.startswith(_RANDOM)
         if standard and (node.op_type in ("Shape", "Size") or known.issuperset(inputs)):
-            known.update(node.outputs)
+            self._know(node, inputs)
             return
         if node.op_type == "CastLike" and inputs[0] in known:
-            known.update(node.outputs)
+            self._know(node, inputs)
             return
         try:
             if any(held.type == ir.AttributeType.GRAPH for held in node.attributes.values()):
@@ -105,6 +107,29 @@ class Lifter:
             terms.update(self._lift(node))
         except _Refused as refusal:
             self.lifted.reasons[node] = str(refusal)
+
+    def _know(self, node: ir.Node, inputs: Sequence[ir.Value]) -> None:
+        self.lifted.known.update(node.outputs)
+        if node.op_type in ("Shape", "Size", "ConstantOfShape"):
+            return
+        # These only pass elements on, so the trace shows whether one is the batch size.
+        copies = node.op_type in (*MOVES, "Cast", "CastLike")
+        data = self._moved(node)[0] if copies else inputs
+        chosen = inputs if node.op_type == "Gather" else data
+        if self._counted.intersection(chosen) or not (copies or all(map(self._steady, data))):
+            self._counted.update(node.outputs)
+
+    def _steady(self, value: ir.Value) -> bool:
+        """Whether it is the same for every row of the trace."""
+        runs = self.trace.tensors(value)
+        if value.is_initializer() or not isinstance(runs[0], np.ndarray):
+            return True
+        if (layout := self.trace.layout(value)) is None:
+            return False
+        if layout.axis is not None:
+            split = map(layout.split, runs, self.trace.batches)
+            runs = [row for rows in split for row in rows[:, None]]
+        return len({run.tobytes() for run in runs}) == 1
 
     def _lift(self, node: ir.Node) -> dict[ir.Value, Term]:
         name, known = node.op_type, self.lifted.known
@@ -176,7 +201,7 @@ class Lifter:
             # It had no rows in the source. They can be stacked on a first axis that it ignores.
             stackable = node.op_type not in ("Einsum", "OneHot") and axes.keys() == {0}
             if not stackable or not args[0].shape or 0 in (worked_axes(node, args, 0) or ()):
-                raise _Refused("it works along the batch axis")
+                raise _Refused("it cannot be given a batch axis")
             axes, layout = {0: 0}, Layout(layout.shape, 0)
         inputs = [
             (value, replace(self._layout(value), axis=axes.get(at)))
@@ -192,10 +217,9 @@ class Lifter:
         layout, tensors = self._layout(value), self.trace.tensors(value)
         if value.is_initializer():
             return constant(tensors[0])
-        rows = [layout.split(*pair) for pair in zip(tensors, self.trace.batches, strict=True)]
-        if any(row.tobytes() != rows[0][0].tobytes() for run in rows for row in run[:, None]):
+        if value in self._counted or not self._steady(value):
             raise _Refused("it depends on the number or order of the rows")
-        return constant(rows[0][0])
+        return constant(layout.split(tensors[0], self.trace.batches[0])[0])
 
     def _layout(self, value: ir.Value) -> Layout:
         layout = self.trace.layout(value)
