@@ -124,3 +124,13 @@ def test_a_replay_takes_the_options_that_its_refusals_advise(server, tmp_path):
     flags = "--replay", tmp_path / "log.csv", "--ignore", 0, "--context", "query_len=3"
     result = loadtest(server, "--model", "ranker", *flags)
     assert result.returncode == 0, result.stderr
+
+
+def test_a_terminated_test_leaves_no_partial_report(server, tmp_path):
+    command = [sys.executable, "-m", "shortlist", "loadtest", server.address, "--model", "ranker"]
+    flags = ["--rate", "5", "--duration", "60", "--token", TOKEN, "--json", tmp_path / "out.json"]
+    with subprocess.Popen([*command, *flags]) as process:
+        while process.poll() is None and not any(tmp_path.iterdir()):
+            time.sleep(0.05)
+        process.terminate()
+    assert (process.returncode, list(tmp_path.iterdir())) == (128 + signal.SIGTERM, [])

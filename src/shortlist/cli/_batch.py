@@ -1,4 +1,4 @@
-"""What `score` and `eval` share."""
+"""What `score`, `eval` and `loadtest` share."""
 
 import atexit
 import gc
@@ -60,5 +60,9 @@ def prepare_process(pandas: bool = False) -> None:
     atexit.register(gc.freeze)
     if not pandas:
         sys.meta_path.insert(0, _WithoutPandas())
-    # Leaving by an exception takes the unfinished output away.
+    exit_on_sigterm()
+
+
+def exit_on_sigterm() -> None:
+    """Leaving by an exception takes the unfinished output away."""
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

@@ -119,6 +119,7 @@ def command(
     connection = Connection(address, token=token, tls=tls, ca=ca, cert=cert, key=key)
     if json and json == html:
         raise InputError(f"--json and --html both name {json}; give each a file of its own")
+    _batch.exit_on_sigterm()
     with ExitStack() as stack:
         # Opened first, so that a long test is not run for a report that cannot be written.
         inputs = [replay] if replay and replay.exists() else []
