@@ -194,3 +194,11 @@ def test_a_threshold_beyond_the_traced_batches_is_not_taken_for_a_constant(tmp_p
         count = g.Unsqueeze(g.Range(np.int64(0), count, np.int64(1)), [1])
     model = g.model(y=g.Sub(y, g.Cast(g.Greater(count, np.int64(100)), to=1)))
     ById(model, tmp_path, USERS, ITEMS).check(ids=np.arange(300) % 10)
+
+
+def test_int8_invents_no_score_for_a_null(tmp_path):
+    live = {"c": floats(200, 4)}
+    net = ById(deep(Graph()), tmp_path, USERS, ITEMS, int8=True, sample=table(live))
+    live["c"][1, 2] = np.nan
+    with pytest.raises(InputError, match=r"row 1, input 'c'.*a null"):
+        net.model.score({"c": live["c"][:3]}, ids=range(3), user=2)

@@ -11,7 +11,7 @@ from shortlist.compiler.graph.fuse_attention import Fusion, fuse_attention
 from shortlist.compiler.graph.network import Network
 from shortlist.compiler.graph.plan import Plan
 from shortlist.compiler.graph.report import describe
-from shortlist.compiler.graph.terms import REQUEST, STORED, Term, Varies
+from shortlist.compiler.graph.terms import REQUEST, STORED, Term, Varies, ordered
 from shortlist.compiler.graph.trace import Layout
 from shortlist.compiler.graph.writer import Writer
 from shortlist.runtime.bundle import Bundle
@@ -47,7 +47,16 @@ def assemble(network: Network, plan: Plan, notes: Mapping[str, str]) -> Bundle:
         if (held := {table.name: table.terms for table in tables if table.scope == scope})
     }
     facts = describe(network, plan, tables, fusion) | dict(notes)
-    settings = Settings(online, mixed, offline, dict(network.limits), network.mixes_rows, facts)
+    settings = Settings(
+        online,
+        mixed,
+        offline,
+        dict(network.limits),
+        network.mixes_rows,
+        facts,
+        network.scattered,
+        _no_nulls(plan.terms),
+    )
     return Bundle("network", network.schema, asdict(settings), files)
 
 
@@ -111,6 +120,18 @@ def _attention(
     writer.adopt_inputs(online, but={attention_name(at) for at in range(len(fusion.results))})
     files["attention.onnx"] = writer.finish()
     return Attention("attention.onnx", fusion.program)
+
+
+def _no_nulls(terms: Sequence[Term]) -> tuple[str, ...]:
+    """An input that passes a `Where` is left alone: that is how a network fills in its nulls."""
+
+    def inputs(roots: list[Term]) -> set[str]:
+        found = (term for term in ordered(roots) if term.op == "input")
+        return {term.detail.name for term in found if term.dtype.kind == "f"}
+
+    every = ordered(terms)
+    rounded = inputs([term for term in every if term.op == "int8"])
+    return tuple(sorted(rounded - inputs([term for term in every if term.operator == "Where"])))
 
 
 def _chunk(widest: int) -> int:

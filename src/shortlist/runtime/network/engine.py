@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from shortlist.errors import InputError
+from shortlist.errors import InputError, some
 from shortlist.inputs.frame import Array
 from shortlist.runtime.bundle import Bundle, parse
 from shortlist.runtime.engine import Batch, Cached, StoredScope
@@ -18,7 +18,10 @@ class NetworkEngine:
         self._settings = settings = parse(Settings, bundle.settings, "the network's settings")
         self.mixes_rows = settings.mixes_rows
         """Whether a score depends on the other candidates, so that a request must stay whole."""
-        feeds = [Feed(spec, settings.limits.get(spec.name)) for spec in bundle.schema.inputs]
+        feeds = [
+            Feed(spec, settings.limits.get(spec.name), spec.name in settings.no_nulls)
+            for spec in bundle.schema.inputs
+        ]
         self._online = Runner(bundle, settings.online, feeds)
         self._mixed = settings.mixed and Runner(bundle, settings.mixed, feeds)
         self._offline = {
@@ -34,6 +37,8 @@ class NetworkEngine:
 
     def run(self, batch: Batch) -> Array:
         rows, runner = batch.rows, self._online
+        if self._settings.scattered and batch.candidates.names is None:
+            _require_order(self._settings.scattered, batch)
         each = {feed.name: repeated(feed.read(batch), rows) for feed in self._candidate}
         shared = {feed.name: _once(feed.read(batch)) for feed in self._context}
         once: dict[str, Array] = {}
@@ -88,6 +93,16 @@ class NetworkEngine:
         for tensor, name in self._tables[scope]:
             once[name] = cached.tensors[tensor]
         return cached.rows
+
+
+def _require_order(scattered: str, batch: Batch) -> None:
+    """The packed matrix that the source took has the right width, but another order."""
+    names = batch.binding.candidates
+    if scattered in names and len(names) > 1:
+        raise InputError(
+            f"the columns of {scattered!r} lie on both sides of a range, so a bare matrix has no "
+            f"one order; give {some(names)} by name"
+        )
 
 
 def _once(values: Array) -> Array:

@@ -1,5 +1,7 @@
 """Reads one input of a network from a request, and refuses ids that have no embedding."""
 
+from math import isnan
+
 import numpy as np
 
 from shortlist.errors import InputError, TooLargeError
@@ -16,9 +18,9 @@ LONGEST = 16_384
 class Feed:
     """onnxruntime would read the last embedding for -1, and name no row for a large id."""
 
-    def __init__(self, spec: Input, limits: Limits | None) -> None:
+    def __init__(self, spec: Input, limits: Limits | None, no_nulls: bool = False) -> None:
         self.spec, self.name, self._limits = spec, input_name(spec.name), limits
-        self._any_length = -1 in spec.shape
+        self._any_length, self._no_nulls = -1 in spec.shape, no_nulls
         if limits is not None:
             self._low, self._high = np.array(limits.low), np.array(limits.high)
             self._columns = slice(None) if limits.columns is None else np.array(limits.columns)
@@ -29,6 +31,12 @@ class Feed:
         if self._any_length and max(values.shape[1:]) > LONGEST:
             reason = f"expected at most {LONGEST:,} values, found shape {values.shape[1:]}; cut it"
             raise TooLargeError(reason, column=self.spec.name)
+        if self._no_nulls and values.size and isnan(values.item(at := values.argmin())):
+            raise InputError(
+                "expected a number, found a null, which int8 cannot carry; fill it in",
+                None if self.spec.name in batch.binding.context else int(at) // values[0].size,
+                self.spec.name,
+            )
         limits = self._limits
         if limits is None or not values.size:
             return values

@@ -73,3 +73,7 @@ class Settings:
     limits: dict[str, Limits]
     mixes_rows: bool
     facts: dict[str, str]
+    scattered: str | None = None
+    """The input that holds what is left between the ranges of a packed one."""
+    no_nulls: tuple[str, ...] = ()
+    """The inputs whose NaN an int8 layer would turn into a number."""
