@@ -56,6 +56,7 @@ def test_an_unknown_operator_stays_online(tmp_path):
     )
     net.check()
     assert "Shrink" in net.facts["Stays online"]
+    assert net.remaining == 48 * 48 + 48
     assert not net.model.engine.mixes_rows
 
 

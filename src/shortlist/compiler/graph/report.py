@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 
+import onnx_ir as ir
+
 from shortlist.compiler.graph.cache import Table
 from shortlist.compiler.graph.costs import is_stored, multiply_adds
 from shortlist.compiler.graph.fuse_attention import Fusion
 from shortlist.compiler.graph.network import Network, obstacles
 from shortlist.compiler.graph.plan import Plan, plain_cut
 from shortlist.compiler.graph.terms import STORED, Term, ordered
+from shortlist.compiler.graph.trace import Trace
 from shortlist.errors import some
 
 _KINDS = {
@@ -33,8 +36,9 @@ def describe(
             facts[f"Cached per {scope}"] = _listed(_name(t) for table in held for t in table.terms)
     cached = {term for table in tables for term in table.terms}
     online = [term for term in ordered(plan.terms, cached.__contains__) if term not in cached]
-    before = sum(map(multiply_adds, ordered(plain_cut(network).terms)))
-    after = sum(multiply_adds(term) for term in online if not term.shared)
+    exported = sum(_exported_work(network.trace, node) for node in plan.nodes)
+    before = exported + sum(map(multiply_adds, ordered(plain_cut(network).terms)))
+    after = exported + sum(multiply_adds(term) for term in online if not term.shared)
     if plan.whole:
         facts["Work saved"] = "none"
     else:
@@ -47,6 +51,15 @@ def describe(
         facts["Attention"] = f"one kernel for {fusion.program.positions} positions"
     facts["Stays online"] = _listed(_reasons(network, plan, online))
     return facts
+
+
+def _exported_work(trace: Trace, node: ir.Node) -> int:
+    """Per candidate, for a node that has no term. Only matrix products are counted."""
+    left = node.inputs[0] if node.op_type in ("MatMul", "Gemm") else None
+    if left is None:
+        return 0
+    inner = trace.tensors(left)[-1].shape[0 if node.attributes.get_int("transA") else -1]
+    return int(trace.tensors(node.outputs[0])[-1].size * inner // trace.batches[-1])
 
 
 def _reasons(network: Network, plan: Plan, online: Sequence[Term]) -> Iterable[str]:
