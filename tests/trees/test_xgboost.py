@@ -1,6 +1,7 @@
 """XGBoost models, against XGBoost's own predictions."""
 
 import json
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shortlist
+from shortlist.compiler.trees.lower import lower
 from shortlist.compiler.trees.readers import read_forest
+from shortlist.compiler.trees.verify import verify
 from tests.support.trainers import save_xgboost, train_xgboost, xgboost_predictions
 from tests.support.trees import (
     ON_VECTORS,
@@ -198,3 +201,16 @@ def test_a_slice_has_lost_its_names_and_says_so(rng):
     assert "'city', 'shop' as codes" in read_forest(booster).notes["categories"]
     with pytest.raises(shortlist.ShortlistError, match=r"'city'.*no names.*cat\.codes"):
         shortlist.load(booster).score(frame)
+
+
+def test_a_very_wide_model_is_checked_in_little_memory(rng, tmp_path):
+    document = json.loads(train_xgboost(*numbers(rng)).save_raw("json"))
+    document["learner"]["learner_model_param"]["num_feature"] = "200000"
+    (tmp_path / "wide.json").write_text(json.dumps(document))
+    forest = read_forest(tmp_path / "wide.json")
+    lowered, _ = lower(forest, forest.inputs)
+    tracemalloc.start()
+    verify(forest, lowered)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 300e6

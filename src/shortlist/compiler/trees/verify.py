@@ -14,10 +14,12 @@ from shortlist.runtime.trees.tables import Tables
 _ROWS = 100
 _CALLS = (1, 24, _ROWS)
 """Calls of these sizes take different paths through the kernel."""
+_MOST_CELLS = 1 << 22
+"""A model on hashed features, or a damaged one, can have a million inputs. It gets fewer rows."""
 
 
 def verify(forest: Forest, tables: Tables) -> None:
-    values, keys = hard_rows(forest, _ROWS)
+    values, keys = hard_rows(forest, min(_ROWS, _MOST_CELLS // len(forest.inputs)))
     expected, sizes = reference_scores(forest, values, keys)
     kernel = Kernel(tables, chosen())
     for rows in _CALLS:
