@@ -31,6 +31,8 @@ class Features:
         for shared, frame in (False, batch.candidates), (True, batch.context):
             places = batch.binding.context if shared else batch.binding.candidates
             direct, loose = {}, []
+            plain = (at for at in range(frame.width) if at not in frame.others)
+            in_matrix = {position: column for column, position in enumerate(plain)}
             for index in self._searched:
                 position = places.get(self._inputs[index].name)
                 if position is None:
@@ -38,7 +40,7 @@ class Features:
                 if position in frame.others or index in self._coders:
                     loose.append(index)
                 else:
-                    direct[index] = frame.matrix_column(position)
+                    direct[index] = in_matrix[position]
             if direct:
                 assert frame.matrix is not None
                 layout = Matrix(
