@@ -6,6 +6,7 @@ it is written ahead of the rest here, and read in place when it arrives there.
 
 from typing import Any
 
+import numpy as np
 from google.protobuf.message import DecodeError
 
 from shortlist.errors import InputError, TooLargeError
@@ -26,14 +27,12 @@ MAX_PLAIN_BYTES = 8 << 20
 
 def write_call(call: Call) -> bytes:
     request = call.request
-    if call.top_k is not None and not 0 <= call.top_k < 2**32:
-        raise InputError(f"expected top_k as a count from 0, or none for all, found {call.top_k}")
     message = pb.Request(
-        model=call.model,
+        model=_name(call.model, "the model's name"),
         version=call.version,
-        raw=request.raw,
-        top_k=call.top_k,
-        output=call.output,
+        raw=bool(request.raw),
+        top_k=_top_k(call.top_k),
+        output=_name(call.output, "the output to rank by"),
         stages=request.stages,
     )
     if request.ids is not None:
@@ -56,6 +55,20 @@ def write_call(call: Call) -> bytes:
     inner, rest = field_header(1, len(data)), rows.SerializeToString()
     outer = field_header(1, len(inner) + len(data) + len(rest))
     return b"".join((outer, inner, data, rest, message.SerializeToString()))
+
+
+def _name(value: object, what: str) -> str | None:
+    if value is None or isinstance(value, str):
+        return value
+    raise InputError(f"expected {what} as a string, found {type(value).__name__}")
+
+
+def _top_k(top_k: object) -> int | None:
+    if top_k is None:
+        return None
+    if isinstance(top_k, int | np.integer) and 0 <= top_k < 2**32:
+        return int(top_k)
+    raise InputError(f"expected top_k as a count from 0, or none for all, found {top_k!r}")
 
 
 def read_call(data: bytes, max_candidates: int) -> Call:
