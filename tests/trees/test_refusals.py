@@ -19,6 +19,7 @@ import xgboost
 import shortlist
 from shortlist.compiler.trees.readers import read_forest
 from shortlist.errors import ModelError
+from shortlist.runtime.bundle import read_bundle
 from tests.support.trainers import save_catboost, train_catboost, train_lightgbm, train_xgboost
 from tests.support.trees import assert_close, numbers
 
@@ -155,3 +156,11 @@ def test_the_content_decides_and_no_training_library_is_imported(booster, tmp_pa
     )
     output = subprocess.check_output([sys.executable, "-c", script, *sorted(tmp_path.iterdir())])
     assert output.split() == [b"CatBoost", b"LightGBM", b"XGBoost"]
+
+
+def test_a_bundle_path_that_the_system_refuses(tmp_path):
+    folder = tmp_path / ("n" * 300)
+    with pytest.raises(shortlist.ShortlistError, match="cannot write the bundle"):
+        shortlist.compile("model.cbm", folder)
+    with pytest.raises(shortlist.ShortlistError, match="cannot open"):
+        read_bundle(folder)

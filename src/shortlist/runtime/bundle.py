@@ -115,8 +115,8 @@ def damaged(path: Path, why: str) -> ModelError:
 def staged(target: Path) -> Iterator[Path]:
     """A hidden folder that becomes `target` if the block succeeds, and vanishes if it does not."""
     target = target.resolve()
-    _check_replaceable(target)
     try:
+        _check_replaceable(target)
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as work:
             new, old = Path(work, "new"), Path(work, "old")
@@ -163,11 +163,16 @@ def _flush(folder: Path) -> None:
 
 
 def _read_manifest(path: Path) -> _Manifest:
-    if not path.exists():
-        raise ModelError(f"{path.parent} is not a bundle: it has no {MANIFEST}")
     try:
+        if not path.exists():
+            raise ModelError(
+                f"{path.parent} is not a bundle: it has no {MANIFEST}; give a model's file, or the "
+                "folder that `shortlist compile` wrote"
+            )
         body = json.loads(_read(path))
         version, checksum = body["format"], body.pop("checksum")
+    except OSError as error:
+        raise ModelError(f"cannot open {path.parent}: {error.strerror}") from None
     except (ValueError, KeyError, TypeError, RecursionError):
         raise damaged(path, "it is not a Shortlist manifest") from None
     if version != FORMAT:
