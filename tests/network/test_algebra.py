@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from shortlist.errors import TooLargeError
+from shortlist.errors import InputError, TooLargeError
 from shortlist.runtime.kernels.isa import available
 from tests.support.networks import ById, Graph, assert_close, floats, whole
 
@@ -182,3 +182,14 @@ def test_ranges_of_a_packed_input(tmp_path):
     found = net.model.score({"x": feed["x"]}, ids=range(10), user=2)
     assert_close(found, whole(model, {"x": packed}))
     assert net.remaining < 500
+
+
+def test_the_packed_matrix_is_scored_rightly_or_refused(tmp_path):
+    g, packed = Graph(), floats(5, 164)
+    model = g.model(y=g.head(g.input("x", 164), 164))
+    net = ById(model, tmp_path, USERS, ITEMS, ranges={"i": (44, 164), "u": (4, 44)})
+    assert_close(net.model.score(packed), whole(model, {"x": packed}))
+    net = ById(model, tmp_path, USERS, ITEMS, ranges={"i": (42, 162), "u": (0, 40)})
+    assert net.model.score(packed[:, :4], ids=range(5), user=0).shape == (5,)
+    with pytest.raises(InputError, match="give 'u', 'x', 'i' by name"):
+        net.model.score(packed)

@@ -36,11 +36,10 @@ def compile_network(
     if sample is not None and not int8:
         raise InputError("a sample is only used to calibrate int8; ask for int8, or leave it out")
     model = read_source(source, example_inputs)
-    if ranges:
-        unpack_ranges(model, ranges)
+    scattered = unpack_ranges(model, ranges) if ranges else None
     network = analyse(model, roles)
     reference = Reference(network)
-    network = replace(network, mixes_rows=reference.mixes_rows())
+    network = replace(network, mixes_rows=reference.mixes_rows(), scattered=scattered)
     notes: dict[str, str] = {}
     for plan in plans(network, rewrite_anyway=int8):
         bundle = assemble(network, plan, notes)

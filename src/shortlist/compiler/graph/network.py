@@ -32,6 +32,8 @@ class Network:
     schema: Schema
     mixes_rows: bool = False
     """Whether one candidate was shown to affect another."""
+    scattered: str | None = None
+    """The input that holds what is left between the ranges of a packed one."""
 
     @property
     def results(self) -> list[ir.Value]:

@@ -12,12 +12,15 @@ Ranges = Mapping[str, tuple[int, int]]
 """Each new input's first column, and the one after its last."""
 
 
-def unpack_ranges(model: ir.Model, ranges: Ranges) -> None:
-    """Columns that no range covers stay, in their order, under the packed input's name."""
+def unpack_ranges(model: ir.Model, ranges: Ranges) -> str | None:
+    """Columns that no range covers stay, in their order, under the packed input's name.
+
+    The result is that name if they have gaps, so that no order of the inputs is the packed one.
+    """
     graph = model.graph
     spans = {name: _span(name, bounds) for name, bounds in ranges.items()}
     packed, width = _packed(graph, max(span.stop for span in spans.values()))
-    parts = {name: list(span) for name, span in sorted(spans.items(), key=lambda s: s[1].start)}
+    parts = {name: list(span) for name, span in spans.items()}
     uses = np.bincount(np.concatenate([*parts.values()]), minlength=width)
     if uses.max() > 1:
         twice = [name for name, span in spans.items() if int(uses.argmax()) in span]
@@ -28,6 +31,8 @@ def unpack_ranges(model: ir.Model, ranges: Ranges) -> None:
         raise InputError(f"the model has an input {some(clash)} already; rename the range")
     if rest:
         parts[str(packed.name)] = rest
+    parts = dict(sorted(parts.items(), key=lambda part: part[1][0]))
+    scattered = str(packed.name) if rest and rest[-1] - rest[0] >= len(rest) else None
     for value in ir.convenience.create_value_mapping(graph).values():
         if value.name in parts:
             value.name = f"shortlist:renamed:{value.name}"
@@ -47,6 +52,7 @@ def unpack_ranges(model: ir.Model, ranges: Ranges) -> None:
     graph.inputs.clear()
     graph.inputs.extend(kept)
     graph.sort()
+    return scattered
 
 
 def _span(name: str, bounds: tuple[int, int]) -> range:
