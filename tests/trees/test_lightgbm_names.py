@@ -100,3 +100,10 @@ def test_text_names_of_an_unknown_column_are_not_guessed():
 def test_numeric_names_of_an_unknown_column_are_refused():
     with pytest.raises(shortlist.ShortlistError, match=r"'count', 'size'.*cat\.codes"):
         shortlist.load(twins([10, 20, 30])[2])
+
+
+def test_column_names_with_a_space_at_either_end():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(ROWS, 2)), columns=[" age", "income "])
+    booster = train_lightgbm(frame, frame.sum(axis=1))
+    assert_close(shortlist.load(booster).score(frame), booster.predict(frame))

@@ -34,7 +34,9 @@ class Names:
         for position, name in enumerate(names):
             self._exact[name].append(position)
             if name not in claimed:
-                self._folded[fold(name)].append(position)
+                # LightGBM also writes an underscore for a space at either end.
+                for spelling in {fold(name), fold(name.replace(" ", "_"))}:
+                    self._folded[spelling].append(position)
 
     def find(self, name: str) -> int | None:
         found = self._exact.get(name) or self._folded.get(fold(name))
