@@ -164,3 +164,13 @@ def test_a_bundle_path_that_the_system_refuses(tmp_path):
         shortlist.compile("model.cbm", folder)
     with pytest.raises(shortlist.ShortlistError, match="cannot open"):
         read_bundle(folder)
+
+
+def test_the_folds_of_a_cross_validation(tmp_path):
+    options = {"verbose": -1, "num_threads": 1}
+    result = lightgbm.cv(
+        options, lightgbm.Dataset(X, Y), 2, stratified=False, return_cvbooster=True
+    )
+    result["cvbooster"].save_model(tmp_path / "folds.txt")
+    for source in (result["cvbooster"], tmp_path / "folds.txt"):
+        refused(source, "a model for each fold")

@@ -68,6 +68,8 @@ def _from_document(document: Any) -> Forest:
         return catboost_forest(parse_export(document))
     if "tree_info" in document:
         return lightgbm_forest(parse_dump(document))
+    if "boosters" in document:
+        raise ModelError("a LightGBM CVBooster has a model for each fold; give one of `.boosters`")
     if "learner_train_param" in document.get("learner", ()):
         raise ModelError(f"this is XGBoost's configuration, which has no trees; {_SAVE_XGBOOST}")
     if "learner" in document:

@@ -19,7 +19,7 @@ def from_object(model: Any) -> Forest:
         return _from_saved(model._serialize_model)
     if libraries.isdisjoint({"lightgbm", "xgboost"}):
         raise _not_a_model()
-    if not hasattr(model, "__sklearn_is_fitted__"):
+    if not hasattr(type(model), "__sklearn_is_fitted__"):  # A CVBooster claims every attribute.
         return _from_booster(model)
     _require_fitted(model.__sklearn_is_fitted__())
     if "lightgbm" in libraries:
@@ -31,7 +31,7 @@ def from_object(model: Any) -> Forest:
 
 
 def _from_booster(booster: Any) -> Forest:
-    if hasattr(booster, "save_raw"):
+    if hasattr(type(booster), "save_raw"):
         return _from_saved(lambda: bytes(booster.save_raw("ubj")))
     if hasattr(booster, "model_to_string"):
         return _from_saved(lambda: booster.model_to_string().encode())
