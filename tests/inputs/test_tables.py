@@ -191,3 +191,8 @@ def test_a_column_of_times_is_passed_over_quietly():
     times = pd.date_range("2024", periods=1, tz="UTC")
     table = pd.DataFrame({"k": [1.5], "time": times, "day": pd.period_range("2024", periods=1)})
     assert values(as_frame(table), 0) == [1.5]
+
+
+def test_a_polars_type_that_arrow_lacks():
+    with pytest.raises(InputError, match="128"):
+        as_frame(pl.DataFrame({"k": [1]}).cast(pl.Int128))

@@ -31,7 +31,7 @@ def as_frame(data: Any) -> Frame:
     if hasattr(data, "column_names"):
         return _from_arrow(data)
     if hasattr(data, "to_arrow") and hasattr(data, "columns"):
-        return _from_arrow(data.to_arrow())
+        return _from_polars(data)
     if hasattr(data, "toarray"):
         raise InputError(
             "found a sparse matrix, whose absent entries trainers read differently; pass a dense "
@@ -128,6 +128,16 @@ def _from_columns(names: tuple[str, ...] | None, columns: Sequence[Column], rows
         else:
             others[position] = column
     return Frame(rows, np.array(floats).T if floats else None, names, others)
+
+
+def _from_polars(table: Any) -> Frame:
+    try:
+        exported = table.to_arrow()
+    except ValueError as error:
+        raise InputError(
+            f"expected columns that Arrow can hold, found one it cannot ({error}); cast or drop it"
+        ) from None
+    return _from_arrow(exported)
 
 
 def _from_arrow(table: Any) -> Frame:
