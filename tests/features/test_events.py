@@ -92,3 +92,10 @@ def test_spellings_of_one_value_agree():
 def test_a_bad_declaration_is_named(toml, reason):
     with pytest.raises(InputError, match=f"features.toml: .*{reason}"):
         declare(toml)
+
+
+def test_a_counter_by_item_id_counts_events_that_say_item():
+    declared = declare('counter.c = {action = "buy", by = ["item_id", "user_id"], window = "1d"}')
+    counter = declared.counter["c"]
+    assert counter.by == ("user", "item")
+    assert read_events(event_frame([GOOD]), declared).counted(counter)[0].tolist() == [0]

@@ -27,6 +27,7 @@ from shortlist.schema import fold
 
 FEATURES_FILE = "features.toml"
 LONGEST_SESSION = 10_000
+_KEY_ALIASES = {"user_id": "user", "item_id": "item"}
 
 
 def _listed(value: object) -> object:
@@ -35,7 +36,8 @@ def _listed(value: object) -> object:
 
 def _in_key_order(by: tuple[str, ...]) -> tuple[str, ...]:
     """The user comes first, so that the keys of one request lie side by side in the store."""
-    return tuple(sorted(set(by), key=lambda name: (name != "user", name)))
+    plain = {_KEY_ALIASES.get(name, name) for name in by}
+    return tuple(sorted(plain, key=lambda name: (name != "user", name)))
 
 
 def _window(length: float) -> float:
