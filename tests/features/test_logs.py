@@ -62,3 +62,24 @@ def test_requests_with_a_profile_in_place_of_an_id_replay_and_join(tmp_path):
     command("samples", tmp_path / "log", tmp_path / "events.csv", "-o", tmp_path / "rows.parquet")
     rows = pd.read_parquet(tmp_path / "rows.parquet").sort_values("request_time")
     assert rows.label_like.tolist() == [0, 0, 1]
+
+
+def test_samples_joins_the_logs_of_callers_that_spell_values_differently(tmp_path):
+    import catboost
+
+    x = pd.DataFrame({"color": ["3", "red"] * 20, "new": [0, 0, 1, 1] * 10})
+    model = catboost.CatBoostRegressor(5, verbose=False, thread_count=1, allow_writing_files=False)
+    model.fit(x, x.new + (x.color == "3"), cat_features=["color"])
+    shortlist.compile(model, tmp_path / "feed")
+    with (
+        serve(tmp_path / "feed", "--request-log", tmp_path / "log") as server,
+        shortlist.Client(server.address) as client,
+    ):
+        client.score("feed", {"color": [3], "new": [True]})
+        client.score("feed", {"color": ["3"], "new": [1]})
+
+    assert len({file.name[:8] for file in (tmp_path / "log/feed/1").iterdir()}) == 2
+    pd.DataFrame([EVENT | {"time": time.time()}]).to_csv(tmp_path / "events.csv", index=False)
+    command("samples", tmp_path / "log", tmp_path / "events.csv", "-o", tmp_path / "rows.parquet")
+    rows = pd.read_parquet(tmp_path / "rows.parquet")
+    assert rows.color.tolist() == ["3", "3"] and rows.new.tolist() == [1, 1]

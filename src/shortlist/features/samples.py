@@ -16,6 +16,7 @@ from shortlist.features.request_log import ITEM_KEY, REQUEST_TIME, SERVED_RANK, 
 from shortlist.features.spool import FORMAT, FORMAT_KEY
 from shortlist.files import write_table
 from shortlist.files.chunks import reading
+from shortlist.files.convert import is_string
 from shortlist.files.discovery import find_files
 from shortlist.inputs.columns import from_arrow
 from shortlist.inputs.frame import Array, Arrow
@@ -96,9 +97,24 @@ def _common_schema(files: Sequence[Path]) -> Arrow:
                 f"{file}: expected log format {FORMAT}, found {found}; upgrade Shortlist"
             )
     try:
-        return pa.unify_schemas(schemas, promote_options="permissive")
+        return pa.unify_schemas(_reconciled(schemas), promote_options="permissive")
     except pa.ArrowException as error:
         raise InputError(f"the logs disagree ({error}); give one model's folder") from None
+
+
+def _reconciled(schemas: Sequence[Arrow]) -> list[Arrow]:
+    """Callers differ: one sends a category as 3 and one as "3", or a flag as true and as 1."""
+    fields = {(field.name, field.type) for schema in schemas for field in schema}
+    texts = {name for name, kind in fields if is_string(kind)}
+    numbers = {name for name, kind in fields if kind != pa.bool_()}
+
+    def widened(field: Arrow) -> Arrow:
+        if field.name in texts and pa.types.is_primitive(field.type):
+            return field.with_type(pa.string())
+        mixed = field.type == pa.bool_() and field.name in numbers
+        return field.with_type(pa.int8()) if mixed else field
+
+    return [pa.schema(map(widened, schema), schema.metadata) for schema in schemas]
 
 
 def _logged(file: Path) -> Iterator[tuple[Arrow, Array, Array]]:

@@ -8,11 +8,13 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Generic, TypeVar
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 from xxhash import xxh32_hexdigest
 
 from shortlist.errors import InputError
 from shortlist.files import replacing
+from shortlist.files.convert import is_string
 from shortlist.inputs.frame import Arrow
 
 FORMAT = 1
@@ -81,8 +83,9 @@ class Spool(Generic[T]):
 
 
 def _write(folder: Path, table: Arrow) -> None:
-    """Files with the same columns start with the same letters, so a glob can pick them."""
-    layout = xxh32_hexdigest(repr(sorted(table.column_names)).encode())
+    """Files that can be read as one table start with the same letters, so a glob can pick them."""
+    kinds = sorted((f.name, is_string(f.type), f.type == pa.bool_()) for f in table.schema)
+    layout = xxh32_hexdigest(repr(kinds).encode())
     name = f"{layout}-{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{secrets.token_hex(4)}"
     metadata = {**(table.schema.metadata or {}), FORMAT_KEY: str(FORMAT)}
     with replacing(folder / f"{name}.parquet") as file:
