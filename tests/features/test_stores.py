@@ -115,3 +115,9 @@ def test_a_place_that_is_no_store_is_refused(tmp_path):
     for place in tmp_path, tmp_path / "data.mdb", "postgres://127.0.0.1":
         with pytest.raises(InputError, match="folder"):
             open_store(str(place))
+
+
+def test_an_address_without_its_scheme_is_not_taken_for_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match="redis://"):
+        open_store("localhost:6379")

@@ -1,5 +1,6 @@
 """Where records are kept. A store holds bytes by key and knows nothing of features."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -44,6 +45,12 @@ def open_store(place: str) -> Store:
     """A folder, or a URL of Valkey or Redis."""
     scheme, found, _ = place.partition("://")
     if not found:
+        if re.fullmatch(r"[^/]+:[0-9]+(/[0-9]+)?", place):
+            # As a folder, it would give each server a state of its own in silence.
+            raise InputError(
+                "expected a folder or a URL, found HOST:PORT; write redis:// before it, "
+                "or ./ if it is a folder"
+            )
         from shortlist.features.stores.embedded import EmbeddedStore
 
         return EmbeddedStore(Path(place))
