@@ -244,3 +244,13 @@ def test_writing_over_a_served_version_s_tables_changes_nothing(model, ranker):
     assert str(model.folder / "2") in wait_for(lambda: model.status()["2"].reason)
     found = model.client.score(model.folder.name, others, ids=[7, 9])
     assert_allclose(found, ranker.scores[:2], atol=1e-6)
+
+
+def test_a_request_log_in_the_repository_is_not_taken_for_a_model(publish, tmp_path):
+    publish(tmp_path / "feed/1", 1)
+    (tmp_path / "log/feed/1").mkdir(parents=True)
+    with (
+        serve(tmp_path, "--request-log", tmp_path / "log") as server,
+        shortlist.Client(server.address) as client,
+    ):
+        assert [version.model for version in client.status().versions] == ["feed"]

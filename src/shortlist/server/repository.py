@@ -70,7 +70,7 @@ class Repository:
         return bool(self._missing) or self._settler.waiting
 
     def _refresh(self, *, first: bool) -> None:
-        listings, before = scan(self._settings.path), self.catalog
+        listings, before = self._scan(), self.catalog
         self._settler.look_again(trusting=first)
         missing = self._shelves.keys() - listings.keys()
         for name in missing & self._missing:
@@ -88,6 +88,14 @@ class Repository:
         if self.catalog is not before:
             del before
             release_memory()
+
+    def _scan(self) -> dict[str, Listing]:
+        """A request log inside the repository has the look of a model, but is none."""
+        path, log = self._settings.path, self._settings.request_log
+        listings = scan(path)
+        if log is not None and log.resolve().parent == path.resolve():
+            listings.pop(log.resolve().name, None)
+        return listings
 
     def _update(self, name: str, listing: Listing, needed: set[str], first: bool) -> None:
         if name not in self._shelves:
