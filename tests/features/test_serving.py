@@ -328,9 +328,12 @@ def test_a_log_replays_to_the_served_scores_and_joins_with_later_events(feed, tm
 
 
 def test_a_server_without_features_says_so(ranker):
-    with (
-        serve(ranker.path) as server,
-        shortlist.Client(server.address) as client,
-        pytest.raises(NotFoundError, match=r"features\.toml"),
-    ):
-        client.record([event()])
+    with serve(ranker.path) as server, shortlist.Client(server.address) as client:
+        with pytest.raises(NotFoundError, match=r"features\.toml"):
+            client.record([event()])
+        assert "features.toml" in post(server, "/v1/events", event())[1]["error"]
+
+
+def test_a_misspelt_key_or_a_missing_model_is_named(server):
+    assert "'user_id'" in post(server, "/v1/features", {"user_id": 1})[1]["error"]
+    assert "names no model" in post(server, "/v1/rank", {"ids": [7]})[1]["error"]

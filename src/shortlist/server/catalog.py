@@ -70,7 +70,8 @@ class Catalog:
         if not model and len(self.routes) == 1:
             return next(iter(self.routes.values()))
         known = some(sorted(self.routes), 10) or "none"
-        raise NotFoundError(f"no model {some([model])} is served; the models are {known}")
+        problem = f"no model {some([model])} is served" if model else "the request names no model"
+        raise NotFoundError(f"{problem}; the models are {known}")
 
     def choose(self, model: str, version: str, user: Id | None) -> Version:
         """The version that a call gets."""

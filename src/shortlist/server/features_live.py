@@ -20,7 +20,7 @@ from shortlist.server import rpc
 from shortlist.server.core import Core
 from shortlist.server.http.bodies import CORE, json_reply, parse_json, read_body, read_json
 from shortlist.server.http.guards import writes
-from shortlist.server.options import option
+from shortlist.server.options import check_keys, option
 from shortlist.server.settings import Settings
 from shortlist.v1 import features_pb2 as pb
 from shortlist.wire.requests import check_candidates
@@ -112,6 +112,7 @@ def _json_events(text: bytes) -> Frame:
 
 
 def _json_query(body: dict[str, Any], max_candidates: int) -> Query:
+    check_keys(body, ("user", "ids", "fields", "at", "model", "version"))
     ids = option(body, "ids", list)
     check_candidates(len(ids or ()), max_candidates)
     model, version = option(body, "model", str) or "", str(body.get("version") or "")

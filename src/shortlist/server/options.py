@@ -1,6 +1,6 @@
 """Typed values out of a caller's JSON object or parameters. A null counts as left out."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 from shortlist.errors import InputError, some
@@ -29,6 +29,11 @@ def required(values: Mapping[str, Any], key: str, kind: type[T]) -> T:
     if value is None:
         raise InputError(f"expected the key {key!r}, found only [{some(values, 10)}]")
     return value
+
+
+def check_keys(body: Mapping[str, Any], keys: Sequence[str]) -> None:
+    if unknown := [key for key in body if key not in keys]:
+        raise InputError(f"expected keys among {', '.join(keys)}, found {some(unknown)}")
 
 
 def count(values: Mapping[str, Any], key: str) -> int | None:

@@ -17,6 +17,7 @@ from shortlist.server.core import Core, Extras
 from shortlist.server.counters import Counters
 from shortlist.server.health import HEALTH, health_methods
 from shortlist.server.http.app import start_http
+from shortlist.server.http.plain import routes_without_features
 from shortlist.server.inference import messages
 from shortlist.server.inference.grpc_face import inference_handler
 from shortlist.server.loader import Loader
@@ -55,7 +56,7 @@ async def _run(settings: Settings, ports: Ports, work: Path, ready: Callable[[],
         server = _grpc_server(core, extras, metrics, security)
         port = _listen(server, ports, security)
         await server.start()
-        routes = live.http_routes() if live else ()
+        routes = live.http_routes() if live else routes_without_features()
         http = await start_http(core, security, ports.http, metrics=metrics.text, routes=routes)
         repository.watch()
         stack.callback(asyncio.create_task(take_turns_when_busy()).cancel)

@@ -5,11 +5,11 @@ from typing import Any
 
 from aiohttp import web
 
-from shortlist.errors import InputError, ShortlistError, TooLargeError, some
+from shortlist.errors import InputError, NotFoundError, ShortlistError, TooLargeError
 from shortlist.inputs.request import Call, as_request
 from shortlist.results import Answer
 from shortlist.server.http.bodies import CORE, json_reply, read_json
-from shortlist.server.options import count, option
+from shortlist.server.options import check_keys, count, option
 from shortlist.wire.requests import MAX_COLUMNS, check_candidates
 
 _SCORE_KEYS = (
@@ -27,6 +27,17 @@ def routes() -> list[web.RouteDef]:
         web.get("/v1/models/{model}", _describe),
         web.get("/v1/models/{model}/versions/{version}", _describe),
     ]
+
+
+def routes_without_features() -> list[web.RouteDef]:
+    return [web.post(path, _no_features) for path in ("/v1/events", "/v1/features")]
+
+
+async def _no_features(_: web.Request) -> web.Response:
+    raise NotFoundError(
+        "this server has no live features; put features.toml at the root of its repository, "
+        "and restart it"
+    )
 
 
 async def _score(request: web.Request) -> web.Response:
@@ -63,8 +74,7 @@ async def _read(request: web.Request, keys: tuple[str, ...]) -> Call:
     core, start = request.app[CORE], time.monotonic()
     try:
         body = await read_json(request)
-        if unknown := [key for key in body if key not in keys]:
-            raise InputError(f"expected keys among {', '.join(keys)}, found {some(unknown)}")
+        check_keys(body, keys)
         return _call(body, core.settings.max_candidates, start)
     except ShortlistError as error:
         core.reject(error)
