@@ -49,7 +49,8 @@ def test_a_killed_worker_fails_only_its_calls_and_is_replaced(versions, tmp_path
     summary, samples = summarise(killed.run), killed.run.samples
     assert len(workers) == 2 and len(workers & before) == 1
     assert summary.errors.keys() <= {"UNAVAILABLE"} and summary.versions.keys() == {"1"}
-    assert sum(summary.errors.values()) <= trials.CALLERS
+    # A caller's next call can go out before its gRPC library has dropped the dead connection.
+    assert sum(summary.errors.values()) <= 2 * trials.CALLERS
     assert samples.having(OK)[samples.due > killed.at].any()
 
 
