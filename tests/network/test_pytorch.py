@@ -101,3 +101,28 @@ def test_an_embedding_bag_does_not_crash_onnxruntime(tmp_path):
     module, history = Bag(), torch.arange(15).reshape(3, 5)
     model = shortlist.load(shortlist.compile(module, tmp_path / "bundle", example_inputs=history))
     assert_close(model.score(history.numpy()), module(history).detach().numpy())
+
+
+def test_a_module_may_take_any_keywords(tmp_path):
+    class Keywords(torch.nn.Module):
+        def forward(self, **features):
+            return features["a"] - features["b"]
+
+    examples = {"b": torch.ones(1), "a": torch.ones(1)}
+    model = shortlist.load(shortlist.compile(Keywords(), tmp_path / "b", example_inputs=examples))
+    assert model.score({"a": [5, 7, 9], "b": [1, 2, 3]}).tolist() == [4, 5, 6]
+
+
+def test_nested_inputs_and_outputs_keep_their_names(tmp_path):
+    class Nested(torch.nn.Module):
+        def forward(self, user, pair, mask, logits):
+            y = user["age"] * pair[0] - user["b"] * pair[1]
+            y = y if logits and mask is None else y.sigmoid()
+            return {"tasks": (y, y * 2), "b": y}
+
+    one, many = torch.ones(1), torch.ones(3)
+    examples = {"pair": [many, many], "user": {"b": one, "age": one}, "mask": None, "logits": True}
+    model = shortlist.load(shortlist.compile(Nested(), tmp_path / "b", example_inputs=examples))
+    assert model.schema.outputs == ("tasks_0", "tasks_1", "b_output")
+    found = model.score({"pair_0": [1, 2], "pair_1": [3, 5]}, context={"age": 7, "b": 1})
+    assert found.tolist() == [[4, 8, 4], [9, 18, 9]]
