@@ -1,5 +1,6 @@
 """Opens whatever a user calls a model."""
 
+import os
 from os import PathLike
 from pathlib import Path
 
@@ -9,7 +10,8 @@ from shortlist.runtime.model import Model
 
 def load(model: object) -> Model:
     """Open a bundle folder, or compile a trainer's file or in-memory model without writing it."""
-    if isinstance(model, str | PathLike) and Path(model).is_dir():
+    # Path.is_dir raises for a name that is too long or out of reach.
+    if isinstance(model, str | PathLike) and os.path.isdir(model):  # noqa: PTH112
         return Model(read_bundle(Path(model)))
     from shortlist.compiler.driver import build
 

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from shortlist.cli._profiles import Items, Output, Ray, Users, mapper_for
-from shortlist.cli._reading import Decimal, Encoding, Separator
+from shortlist.cli._reading import Decimal, Encoding, Quotes, Separator
 from shortlist.errors import InputError, some
 
 _NAMES = "NAME,..."
@@ -47,6 +47,7 @@ def command(
     separator: Separator = None,
     decimal: Decimal = None,
     encoding: Encoding = "utf-8",
+    quotes: Quotes = True,
     ray: Ray = None,
 ) -> None:
     """Compile a model, with its user and item profiles, into a bundle."""
@@ -69,7 +70,7 @@ def command(
             ranges=dict(map(_range, _split(ranges))) or None,
             int8=int8,
             sample=sample,
-            reading=Options(separator=separator, decimal=decimal, encoding=encoding),
+            reading=Options(separator=separator, decimal=decimal, encoding=encoding, quotes=quotes),
             mapper=mapper,
         )
     print(f"wrote {output}")

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument
 
 from shortlist.cli._profiles import Items, Output, Ray, Users, mapper_for
-from shortlist.cli._reading import Decimal, Encoding, Separator
+from shortlist.cli._reading import Decimal, Encoding, Quotes, Separator
 
 
 def command(
@@ -17,13 +17,14 @@ def command(
     separator: Separator = None,
     decimal: Decimal = None,
     encoding: Encoding = "utf-8",
+    quotes: Quotes = True,
     ray: Ray = None,
 ) -> None:
     """Add or replace profiles in a bundle, without recomputing the others."""
     from shortlist.compiler.update import update
     from shortlist.files import Options
 
-    reading = Options(separator=separator, decimal=decimal, encoding=encoding)
+    reading = Options(separator=separator, decimal=decimal, encoding=encoding, quotes=quotes)
     with mapper_for(ray) as mapper:
         update(bundle, output, users=users, items=items, reading=reading, mapper=mapper)
     print(f"wrote {output}")

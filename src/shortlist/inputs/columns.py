@@ -121,7 +121,9 @@ def from_arrow(array: Arrow) -> Column:
         return array.cast(pa.float64()).to_numpy(zero_copy_only=False)
     if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
         return _vectors(array)
-    return Unreadable(f"expected numbers, text or vectors, found {kind}; convert it first")
+    return Unreadable(
+        f"expected numbers, text or vectors, found {str(kind)[:80]}; convert it first"
+    )
 
 
 def _vectors(lists: Arrow) -> Column:

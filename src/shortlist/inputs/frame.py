@@ -22,6 +22,10 @@ class Unreadable:
     row: int | None = None
 
 
+class Levels(np.ndarray[Any, np.dtype[Any]]):
+    """The numbers that name the categories of a pandas column, where its codes are others."""
+
+
 Column: TypeAlias = Array | Arrow | Unreadable
 """Numbers as an ndarray of one row per candidate; text, or integers with nulls, as Arrow."""
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from shortlist.errors import InputError, some
-from shortlist.inputs.casts import as_text
+from shortlist.inputs.casts import as_numbers, as_text
 from shortlist.inputs.columns import as_column, from_arrow, plain_numbers
-from shortlist.inputs.frame import EMPTY, Column, Frame
+from shortlist.inputs.frame import EMPTY, Column, Frame, Levels
 
 _KINDS = "a matrix, a DataFrame, an Arrow table, a dict of columns or a list of rows"
 _FLOATS, _INTEGERS = (float, np.floating), (int, np.integer)
@@ -159,6 +159,16 @@ def _from_arrow(table: Any) -> Frame:
     return Frame(table.num_rows, matrix, tuple(table.schema.names), others)
 
 
+def _as_levels(column: Column, levels: Any, named: bool) -> Column:
+    """Keeps the names of categories from passing for codes, as numbers without a name do."""
+    if not named:
+        return as_text(column)
+    if levels.dtype.kind not in "iuf" or np.array_equal(levels, np.arange(len(levels))):
+        return column
+    rounds = not isinstance(column, np.ndarray) and max(abs(levels)) >= 2**53
+    return column if rounds else as_numbers(column, "").view(Levels)
+
+
 def _from_pandas(table: Any) -> Frame:
     # Taking a Series out of a DataFrame is slow, so numbers leave it one dtype at a time.
     groups: dict[Any, list[int]] = defaultdict(list)
@@ -172,9 +182,8 @@ def _from_pandas(table: Any) -> Frame:
             series = table[labels[position]] if unique else table.iloc[:, position]
             # For other dtypes `values` warns, as it does for time zones.
             others[position] = as_column(series.values if dtype.name == "object" else series.array)
-            # Without column names numbers stand for codes, and these are the levels themselves.
-            if names is None and dtype.name == "category":
-                others[position] = as_text(others[position])
+            if dtype.name == "category":
+                others[position] = _as_levels(others[position], dtype.categories, names is not None)
     matrix = None
     for group, positions in groups.items():
         part = table if len(positions) == table.shape[1] else table.take(positions, axis=1)

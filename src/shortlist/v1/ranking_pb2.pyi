@@ -88,7 +88,7 @@ class Table(_message.Message):
     def __init__(self, matrix: _Optional[bytes] = ..., rows: _Optional[int] = ..., type: _Optional[_Union[Type, str]] = ..., column_major: _Optional[bool] = ..., names: _Optional[_Iterable[str]] = ..., columns: _Optional[_Iterable[_Union[Column, _Mapping]]] = ...) -> None: ...
 
 class Column(_message.Message):
-    __slots__ = ("name", "type", "data", "shape", "lengths", "nulls", "position", "unreadable")
+    __slots__ = ("name", "type", "data", "shape", "lengths", "nulls", "position", "unreadable", "levels")
     NAME_FIELD_NUMBER: _ClassVar[int]
     TYPE_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
@@ -97,6 +97,7 @@ class Column(_message.Message):
     NULLS_FIELD_NUMBER: _ClassVar[int]
     POSITION_FIELD_NUMBER: _ClassVar[int]
     UNREADABLE_FIELD_NUMBER: _ClassVar[int]
+    LEVELS_FIELD_NUMBER: _ClassVar[int]
     name: str
     type: Type
     data: bytes
@@ -105,7 +106,8 @@ class Column(_message.Message):
     nulls: bytes
     position: int
     unreadable: str
-    def __init__(self, name: _Optional[str] = ..., type: _Optional[_Union[Type, str]] = ..., data: _Optional[bytes] = ..., shape: _Optional[_Iterable[int]] = ..., lengths: _Optional[bytes] = ..., nulls: _Optional[bytes] = ..., position: _Optional[int] = ..., unreadable: _Optional[str] = ...) -> None: ...
+    levels: bool
+    def __init__(self, name: _Optional[str] = ..., type: _Optional[_Union[Type, str]] = ..., data: _Optional[bytes] = ..., shape: _Optional[_Iterable[int]] = ..., lengths: _Optional[bytes] = ..., nulls: _Optional[bytes] = ..., position: _Optional[int] = ..., unreadable: _Optional[str] = ..., levels: _Optional[bool] = ...) -> None: ...
 
 class Reply(_message.Message):
     __slots__ = ("packed_scores", "packed_indices", "scores", "indices", "ids", "unscored", "outputs", "versions", "flags", "fresh", "unknown", "stages")

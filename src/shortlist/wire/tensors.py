@@ -8,7 +8,7 @@ import numpy as np
 from shortlist.errors import InputError
 from shortlist.inputs.casts import is_text
 from shortlist.inputs.columns import from_arrow
-from shortlist.inputs.frame import Array, Arrow, Column, Frame, Unreadable
+from shortlist.inputs.frame import Array, Arrow, Column, Frame, Levels, Unreadable
 from shortlist.v1 import ranking_pb2 as pb
 
 MAX_AXES = 8
@@ -19,6 +19,8 @@ _CODES = {dtype: cast("pb.Type", code) for code, dtype in _DTYPES.items()}
 def write_column(column: Column, message: pb.Column) -> None:
     if isinstance(column, np.ndarray):
         message.type, message.data = _CODES[column.dtype], column.tobytes()
+        if isinstance(column, Levels):
+            message.levels = True
         if column.ndim > 1:
             message.shape.extend(column.shape[1:])
     elif isinstance(column, Unreadable):
@@ -51,6 +53,8 @@ def read_column(message: pb.Column, rows: int | None = None) -> Column:
         if len(shape) > MAX_AXES:
             raise InputError(f"expected at most {MAX_AXES} axes, found {len(shape)}", column=name)
         values = _numbers(message.data, message.type, name)
+        if message.levels:
+            values = values.view(Levels)
         if shape:
             count = len(values) // max(prod(shape), 1) if rows is None else rows
             if count * prod(shape) != len(values) or prod(filter(None, shape)) > 2**31:

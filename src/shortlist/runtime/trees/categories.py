@@ -8,7 +8,7 @@ import numpy as np
 from shortlist.errors import InputError, some
 from shortlist.inputs.casts import as_numbers, as_text, is_text
 from shortlist.inputs.columns import as_column
-from shortlist.inputs.frame import Array, Arrow, Column, Frame, Unreadable
+from shortlist.inputs.frame import Array, Arrow, Column, Frame, Levels, Unreadable
 from shortlist.runtime.kernels.hashing import hash_text
 from shortlist.runtime.kernels.slots import build_slots, find_rows
 from shortlist.runtime.trees.settings import INVALID_KEY, MISSING_KEY, Coding
@@ -31,6 +31,12 @@ class Coder:
     def codes(self, column: Column, named: bool) -> Array:
         """Floats, with NaN for a null or an unknown name."""
         coding = self._coding
+        if isinstance(column, Levels) and not coding.numeric_names:
+            reason = (
+                "found pandas categories named by numbers, and the model holds no such names; "
+                "give the codes of training (`.cat.codes`), or plain integers if these are they"
+            )
+            raise InputError(reason, column=self._name)
         if not coding.names:
             column = self._parsed_codes(column) if is_text(column) else column
         elif is_text(column) or (named and coding.numeric_names):
