@@ -1,8 +1,11 @@
 """Each rewrite gives the source's scores, and leaves no more work or bytes than it should."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
+import shortlist
 from shortlist.errors import InputError, TooLargeError
 from shortlist.runtime.kernels.isa import available
 from tests.support.networks import ById, Graph, assert_close, floats, whole
@@ -193,3 +196,17 @@ def test_the_packed_matrix_is_scored_rightly_or_refused(tmp_path):
     assert net.model.score(packed[:, :4], ids=range(5), user=0).shape == (5,)
     with pytest.raises(InputError, match="give 'u', 'x', 'i' by name"):
         net.model.score(packed)
+
+
+def test_fields_that_share_an_embedding_table_share_its_memory(tmp_path):
+    g = Graph()
+    weights = g.weights(100_000, 8)
+    shared = g.constant(weights)
+    fields = [g.Gather(shared, g.input(f"k{at}", dtype=np.int64)) for at in range(30)]
+    model = g.model(y=g.head(g.Concat(*fields, axis=1), 240))
+    shortlist.compile(model, tmp_path / "imports")
+    tracemalloc.start()
+    shortlist.compile(model, tmp_path / "bundle")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 10 * weights.nbytes

@@ -5,7 +5,6 @@ object, which merges duplicate lookups. Build them with the functions of `algebr
 """
 
 import enum
-import hashlib
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from typing import Any, Literal
 from weakref import WeakValueDictionary
 
 import numpy as np
+from xxhash import xxh3_128_digest
 
 from shortlist.compiler.graph.indices import Shape
 from shortlist.inputs.frame import Array
@@ -127,8 +127,7 @@ def make(
 
 
 def fingerprint(data: Array) -> Hashable:
-    digest = hashlib.sha1(np.ascontiguousarray(data).data, usedforsecurity=False).digest()
-    return data.shape, data.dtype, digest
+    return data.shape, data.dtype, xxh3_128_digest(np.ascontiguousarray(data).data)
 
 
 def ordered(roots: Iterable[Term], stop: Callable[[Term], bool] = lambda _: False) -> list[Term]:

@@ -65,6 +65,8 @@ class Trace:
     """A value on which the graph runs when every input holds it."""
     turns: dict[ir.Value, int] = field(default_factory=dict)
     """Shapes do not show these, so lifting fills them in."""
+    weights: dict[ir.Value, Array] = field(default_factory=dict)
+    """Each read of an initializer copies it, and many fields may share one embedding table."""
 
     @property
     def single(self) -> bool:
@@ -74,7 +76,9 @@ class Trace:
     def tensors(self, value: ir.Value) -> list[Array]:
         """One for each batch size."""
         if value.is_initializer() and value.const_value is not None:
-            return [value.const_value.numpy()] * len(self.runs)
+            if value not in self.weights:
+                self.weights[value] = value.const_value.numpy()
+            return [self.weights[value]] * len(self.runs)
         return [run[str(value.name)] for run in self.runs]
 
     def layout(self, value: ir.Value) -> Layout | None:
