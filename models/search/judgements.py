@@ -18,7 +18,9 @@ from shortlist.schema import Input, Schema, fold
 
 LABELS = ("label", "relevance", "grade", "target", "rel")
 GROUPS = ("qid", "query_id", "group_id", "group", "query")
-IDS = ("id", "doc_id", "docid", "document_id", "item_id", "__index_level_0__")
+IDS = ("id", "doc_id", "docid", "document_id", "item_id")
+ROW_NUMBERS = ("", "Unnamed: 0", "__index_level_0__")
+"""As pandas saves its index. In a file sorted by grade, it would give the grades away."""
 MOST_FEATURES = 100_000
 
 
@@ -104,7 +106,7 @@ def choose_columns(
     features = [
         name
         for name in table.layout.features or names
-        if name not in (label, group, *ignored)
+        if name not in (label, group, *ignored, *ROW_NUMBERS)
         and fold(name) not in (*LABELS, *GROUPS, *IDS)
         and _holds_numbers(table, name)
     ]

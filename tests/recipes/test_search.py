@@ -204,3 +204,8 @@ def test_real_data(learn, test, width, data, train, tmp_path):
     model = train(data / learn, "--test", data / test, "--mode", "pointwise")
     assert len(model.schema.inputs) == width
     assert metrics(tmp_path)["ndcg@10"] > metrics(tmp_path)["random_ndcg@10"] + 0.03
+
+
+def test_the_index_that_pandas_writes_is_no_feature(tmp_path):
+    (tmp_path / "judged.csv").write_text(",qid,label,bm25\n0,1,2,0.5\n1,1,0,0.25\n")
+    assert read(tmp_path / "judged.csv").names == ("bm25",)
