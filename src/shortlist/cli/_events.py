@@ -38,6 +38,7 @@ def reading(
     separator: str | None,
     decimal: str | None,
     encoding: str,
+    quotes: bool,
 ) -> "Reading":
     from shortlist.features.event_files import Reading
     from shortlist.files import Options
@@ -46,7 +47,13 @@ def reading(
     if bare := [name for name, column in fields.items() if not column]:
         raise InputError(f"expected --column FIELD=COLUMN, found {bare[0]!r}")
     options = Options(
-        None, separator, decimal, encoding, time_format=time_format, time_zone=time_zone
+        None,
+        separator,
+        decimal,
+        encoding,
+        quotes=quotes,
+        time_format=time_format,
+        time_zone=time_zone,
     )
     return Reading(fields, flags, time_unit, options)
 

@@ -36,6 +36,7 @@ def command(
     separator: _reading.Separator = None,
     decimal: _reading.Decimal = None,
     encoding: _reading.Encoding = "utf-8",
+    quotes: _reading.Quotes = True,
     token: Annotated[
         str | None, Option(envvar="SHORTLIST_TOKEN", help="A bearer token.", show_default=False)
     ] = None,
@@ -55,7 +56,7 @@ def command(
     from shortlist.features.state import open_state
 
     reading = _events.reading(
-        column, action, time_unit, time_format, time_zone, separator, decimal, encoding
+        column, action, time_unit, time_format, time_zone, separator, decimal, encoding, quotes
     )
     if server and repository:
         raise InputError("expected --server or --repository, found both")

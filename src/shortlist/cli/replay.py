@@ -32,6 +32,7 @@ def command(
     separator: _reading.Separator = None,
     decimal: _reading.Decimal = None,
     encoding: _reading.Encoding = "utf-8",
+    quotes: _reading.Quotes = True,
 ) -> None:
     """Add to each row the live features as they stood just before its time, for training."""
     from shortlist.features.declarations import read_declarations
@@ -39,7 +40,7 @@ def command(
     from shortlist.features.replay_files import open_items, write_replay
 
     reading = _events.reading(
-        column, action, time_unit, time_format, time_zone, separator, decimal, encoding
+        column, action, time_unit, time_format, time_zone, separator, decimal, encoding, quotes
     )
     seconds, declarations = _events.duration(delay, "--delay"), read_declarations(features)
     history = EventFile(events, declarations, reading)

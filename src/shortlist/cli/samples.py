@@ -34,6 +34,7 @@ def command(
     separator: _reading.Separator = None,
     decimal: _reading.Decimal = None,
     encoding: _reading.Encoding = "utf-8",
+    quotes: _reading.Quotes = True,
 ) -> None:
     """Label the rows of a request log with the events that followed, for training."""
     from shortlist.features.declarations import Declarations
@@ -43,7 +44,7 @@ def command(
     from shortlist.features.samples import Labelling, write_samples
 
     reading = _events.reading(
-        column, action, time_unit, time_format, time_zone, separator, decimal, encoding
+        column, action, time_unit, time_format, time_zone, separator, decimal, encoding, quotes
     )
     seconds = _events.duration(window, "--window")
     found = EventFile(events or find_events(log), Declarations(), reading).read()

@@ -16,15 +16,13 @@ from shortlist.features.events import Events, joined, key_fields, number_fields,
 from shortlist.features.tabular import id_text
 from shortlist.features.times import LAST_TIME
 from shortlist.files import NUMBER, TEXT, TIME, Chunk, Options, Types, open_table
-from shortlist.files.convert import convert, is_string
+from shortlist.files.convert import WHOLE, convert, is_string
 from shortlist.inputs.columns import from_arrow
 from shortlist.inputs.frame import EMPTY, Array, Arrow, Column, Frame, take
 
 PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _OTHER_NAMES = {"user": "user_id", "item": "item_id", "id": "event_id", "time": "timestamp"}
 _NESTED = "fields"
-_WHOLE = r"^(-?[0-9]{1,15})\.0$"
-"""How pandas writes the integers of a column that has a gap."""
 
 
 @dataclass(frozen=True)
@@ -100,7 +98,7 @@ class EventFile:
             return self._floats(column, name)
         if is_string(column.type):
             column = pc.utf8_trim_whitespace(column.cast(TEXT))
-            column = pc.replace_substring_regex(column, _WHOLE, r"\1")
+            column = pc.replace_substring_regex(column, WHOLE, r"\1")
         return from_arrow(column)
 
     def _floats(self, column: Arrow, name: str) -> Array:
