@@ -74,7 +74,8 @@ def test_refusals_name_the_cause_and_the_server_keeps_serving(client, ranker):
         (NotFoundError, "no loaded version", "ranker", x, {"version": 2}),
         (TooLargeError, "at most 200000", "ranker", np.zeros((200_001, 6), "f"), {}),
         (TooLargeError, "too large", "ranker", np.zeros((1000, 2500), "f"), {}),
-        (ExpiredError, "(?i)deadline", "ranker", x, {"timeout": 1e-6}),
+        # gRPC rounds a deadline up to a millisecond, in which a small call can be answered.
+        (ExpiredError, "(?i)deadline", "ranker", np.zeros((200_000, 6), "f"), {"timeout": 1e-6}),
     ]:
         with pytest.raises(error, match=words):
             client.score(model, data, **options)
