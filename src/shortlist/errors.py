@@ -1,5 +1,6 @@
 """Every refusal says where, what was expected, what was found and what to do."""
 
+from collections import Counter
 from collections.abc import Iterable
 from itertools import islice
 
@@ -55,6 +56,11 @@ class ExpiredError(ShortlistError):
 
 class UnavailableError(ShortlistError):
     """The server, or a store behind it, cannot be reached."""
+
+
+def twins(names: Iterable[str]) -> list[str]:
+    """The names that come more than once."""
+    return [name for name, count in Counter(names).items() if count > 1]
 
 
 def some(values: Iterable[object], most: int = 5) -> str:

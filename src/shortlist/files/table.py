@@ -1,6 +1,5 @@
 """One face on any file, set of files or table in memory."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,7 +9,7 @@ from typing import TypeVar
 
 import pyarrow as pa
 
-from shortlist.errors import InputError, some
+from shortlist.errors import InputError, some, twins
 from shortlist.files.chunks import Chunk, Loader, Part, Source, Types, batch_of
 from shortlist.files.columnar import open_memory
 from shortlist.files.convert import TEXT, convert, input_type
@@ -124,8 +123,8 @@ def _common_schema(sources: Sequence[Source], constants: Sequence[Constants]) ->
         for source, pairs in zip(sources, constants, strict=True)
     ]
     for source, schema in zip(sources, schemas, strict=True):
-        if twins := [name for name, count in Counter(schema.names).items() if count > 1]:
-            raise InputError(f"{source.name}: found duplicate columns {some(twins)}; rename them")
+        if twice := twins(schema.names):
+            raise InputError(f"{source.name}: found duplicate columns {some(twice)}; rename them")
         if odd := set(schema.names) ^ set(schemas[0].names):
             raise InputError(
                 f"{source.name} and {sources[0].name} differ in the columns {some(sorted(odd))}; "

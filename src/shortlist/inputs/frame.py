@@ -47,14 +47,15 @@ class Frame:
     def width(self) -> int:
         return len(self.others) + (0 if self.matrix is None else self.matrix.shape[1])
 
-    def matrix_column(self, position: int) -> int:
-        """Where a position that is not in `others` lies in the matrix."""
-        return position - sum(other < position for other in self.others)
+    def matrix_columns(self) -> dict[int, int]:
+        """Where each position that is not in `others` lies in the matrix."""
+        plain = (position for position in range(self.width) if position not in self.others)
+        return {position: column for column, position in enumerate(plain)}
 
     def column(self, position: int) -> Column:
         if position not in self.others:
             assert self.matrix is not None
-            return self.matrix[:, self.matrix_column(position)]
+            return self.matrix[:, position - sum(other < position for other in self.others)]
         column = self.others[position]
         if isinstance(column, Unreadable):
             raise InputError(

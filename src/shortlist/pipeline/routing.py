@@ -122,6 +122,7 @@ def _select(context: Frame, positions: Mapping[str, int]) -> Frame:
         return EMPTY
     chosen = list(positions.values())
     others = {at: context.others[old] for at, old in enumerate(chosen) if old in context.others}
-    plain = [context.matrix_column(old) for old in chosen if old not in context.others]
+    in_matrix = context.matrix_columns()
+    plain = [in_matrix[old] for old in chosen if old in in_matrix]
     matrix = context.matrix[:, plain] if plain and context.matrix is not None else None
     return Frame(1, matrix, tuple(positions), others)

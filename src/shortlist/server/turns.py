@@ -21,13 +21,14 @@ async def take_turns_when_busy() -> None:
     """Runs until it is cancelled. It leaves alone a policy that the operator chose."""
     if sys.platform != "linux" or os.sched_getscheduler(0) != os.SCHED_OTHER:
         return
-    policy, other = os.SCHED_OTHER, os.SCHED_BATCH
+    busy = False
     while True:
         start, cpu = monotonic(), process_time()
         await asyncio.sleep(_SAMPLE_SECONDS)
-        share, was_busy = (process_time() - cpu) / (monotonic() - start), policy == os.SCHED_BATCH
-        if was_busy != (share > (_STILL_BUSY if was_busy else _BUSY)):
-            policy, other = other, policy
+        share = (process_time() - cpu) / (monotonic() - start)
+        if busy != (share > (_STILL_BUSY if busy else _BUSY)):
+            busy = not busy
+            policy = os.SCHED_BATCH if busy else os.SCHED_OTHER
             for thread in Path("/proc/self/task").glob("*"):
                 with suppress(OSError):  # The thread has ended, or a sandbox forbids this.
                     os.sched_setscheduler(int(thread.name), policy, os.sched_param(0))

@@ -4,7 +4,6 @@ import contextlib
 import inspect
 import logging
 import warnings
-from collections import Counter
 from collections.abc import Mapping
 from importlib import import_module
 from os import PathLike
@@ -16,7 +15,7 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError, EncodeError
 from onnx_ir.passes import common
 
-from shortlist.errors import InputError, ModelError, some
+from shortlist.errors import InputError, ModelError, some, twins
 from shortlist.runtime.network.sessions import open_session, summary
 
 OLDEST_OPSET = 13
@@ -89,7 +88,7 @@ def _export(module: Any, examples: object) -> ir.Model:
         arguments, keywords, names = _call(torch, module, examples)
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"expected tensors in example_inputs: {summary(error)}") from None
-    if twice := [name for name, count in Counter(names).items() if count > 1]:
+    if twice := twins(names):
         raise InputError(f"example_inputs has two inputs named {some(twice)}; rename one")
     batch = torch.export.ShapesCollection()
     for tensor in filter(torch.is_tensor, torch.utils._pytree.tree_leaves((arguments, keywords))):

@@ -7,7 +7,7 @@ import numpy as np
 from shortlist.compiler.trees.forest import KEY_MULTIPLIER, ZERO_BAND, Combination, Forest
 from shortlist.inputs.frame import Array
 from shortlist.runtime.engine import StoredScope
-from shortlist.runtime.kernels.binning import MOST_BORDERS, NAN_BIN, TOP, Search
+from shortlist.runtime.kernels.binning import LAST_BIN, MOST_BORDERS, TOP, Search
 from shortlist.runtime.kernels.lookups import CHUNK, Lookup
 from shortlist.schema import Scope
 
@@ -60,7 +60,7 @@ class Columns:
                     self._search(feature, tests[chunk])
 
     def _search(self, feature: int, tests: Array) -> None:
-        known, zero_bin = self._forest.tests, NAN_BIN
+        known, zero_bin = self._forest.tests, LAST_BIN
         own, true = known.border[tests], known.missing[tests]
         borders = np.unique(own)
         if known.zero_is_missing[tests[0]]:
@@ -70,10 +70,10 @@ class Columns:
         ranks = np.searchsorted(borders, own)
         # One column will do if some bin gives a missing value the right outcome in every test.
         lowest = int(ranks[true].max(initial=-1)) + 1
-        if lowest <= ranks[~true].min(initial=NAN_BIN):
+        if lowest <= ranks[~true].min(initial=LAST_BIN):
             columns, missing_bins = (self._take(),) * 2, (lowest, lowest)
         else:
-            columns, missing_bins = (self._take(), self._take()), (0, NAN_BIN)
+            columns, missing_bins = (self._take(), self._take()), (0, LAST_BIN)
         self.searches.append(
             Search(feature, borders, zero_bin, (columns[0], columns[1]), missing_bins)
         )

@@ -31,7 +31,8 @@ from shortlist.runtime.kernels.steps import BINS, BLOCK, ROWS, VALUES, Step, Ste
 from shortlist.runtime.kernels.transpose import transpose
 
 MOST_BORDERS = 254
-NAN_BIN = 255
+LAST_BIN = 255
+"""Above the bin of any number."""
 TOP = 127
 """A column holds `TOP - bin`. So a test is "less than", which AVX2 can do straight from memory."""
 PANEL = 4
@@ -47,7 +48,7 @@ class Search:
     borders: Array
     """float64, ascending."""
     zero_bin: int
-    """A second bin that counts as missing, or `NAN_BIN`."""
+    """A second bin that counts as missing, or `LAST_BIN`."""
     columns: tuple[int, int]
     missing_bins: tuple[int, int]
     """The bin of a missing value in each column. With only one column, both are the same."""

@@ -31,8 +31,7 @@ class Features:
         for shared, frame in (False, batch.candidates), (True, batch.context):
             places = batch.binding.context if shared else batch.binding.candidates
             direct, loose = {}, []
-            plain = (at for at in range(frame.width) if at not in frame.others)
-            in_matrix = {position: column for column, position in enumerate(plain)}
+            in_matrix = frame.matrix_columns()
             for index in self._searched:
                 position = places.get(self._inputs[index].name)
                 if position is None:

@@ -1,10 +1,9 @@
 """The inputs, categories and outputs of a model, as every reader names them."""
 
 import re
-from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from shortlist.errors import ModelError, some
+from shortlist.errors import ModelError, some, twins
 from shortlist.runtime.trees.settings import Coding
 from shortlist.schema import DataType, Input
 
@@ -20,10 +19,9 @@ def inputs_of(
 
 def names_of(levels: Iterable[object]) -> tuple[str, ...]:
     names = tuple(str(int(level) if isinstance(level, bool) else level) for level in levels)
-    if len(set(names)) < len(names):
-        twins = [name for name, count in Counter(names).items() if count > 1]
+    if twice := twins(names):
         raise ModelError(
-            f"two categories of one column are both spelled {some(twins)}, as a number and a text "
+            f"two categories of one column are both spelled {some(twice)}, as a number and a text "
             "can be; give the column one type and train again"
         )
     return names

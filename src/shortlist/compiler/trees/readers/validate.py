@@ -4,7 +4,6 @@ Afterwards every index is in range, a tree of n nodes has n + 1 leaves, each rea
 and every test is used.
 """
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -13,7 +12,7 @@ import numpy as np
 from shortlist.compiler.trees.forest import Forest, Linear, Tests, Tree
 from shortlist.compiler.trees.readers.arrays import joined
 from shortlist.compiler.trees.readers.checks import MAX_OBLIVIOUS_DEPTH, expect
-from shortlist.errors import some
+from shortlist.errors import some, twins
 from shortlist.inputs.frame import Array
 
 
@@ -30,8 +29,8 @@ def _within(indices: Array, count: int | Array) -> bool:
 
 
 def _check_header(forest: Forest) -> None:
-    names = Counter(spec.name for spec in forest.inputs)
-    twice = [name for name, count in names.items() if count > 1]
+    names = [spec.name for spec in forest.inputs]
+    twice = twins(names)
     expect(names, "at least one input")
     expect(not twice, f"distinct input names, found {some(twice)} twice")
     for name in (*names, *forest.outputs, *(n for c in forest.codings for n in c.names)):
