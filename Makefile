@@ -12,8 +12,9 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: .venv/.product
 	$(BIN)/shortlist demo
 
-test: .venv/.test
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+test: .venv/.openmp
+	LD_LIBRARY_PATH="$(CURDIR)/.venv/openmp$${LD_LIBRARY_PATH:+:$$LD_LIBRARY_PATH}" \
+		$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 recipes: .venv/.recipes
 
@@ -51,6 +52,14 @@ $(BIN)/uv:
 .venv/.recipes: .venv/.product
 	$(BIN)/pip install --quiet --constraint constraints.txt torch==2.13.0
 	$(INSTALL) --group recipes
+	touch $@
+
+# LightGBM's wheel expects the system's OpenMP. A bare Linux has none, so lend it scikit-learn's.
+.venv/.openmp: .venv/.test
+	mkdir -p .venv/openmp
+	$(BIN)/python -c "import lightgbm" 2>/dev/null || \
+		find "$(CURDIR)/.venv/lib" -path "*/scikit_learn.libs/libgomp*" \
+			-exec ln -sf {} .venv/openmp/libgomp.so.1 \;
 	touch $@
 
 # One of the dependency groups in pyproject.toml.
