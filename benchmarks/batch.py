@@ -16,9 +16,9 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from benchmarks.harness import WORK, check, report
-from benchmarks.workloads import catboost_model, documents
+from benchmarks.harness import check, report
 from shortlist.files import NUMBER, open_table
+from testkit.workloads import WORK, catboost_model, documents
 
 SHORTLIST = [sys.executable, "-m", "shortlist"]
 PEERS = [sys.executable, "-m", "benchmarks.batch_peers"]

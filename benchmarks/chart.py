@@ -6,7 +6,7 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 from matplotlib.ticker import EngFormatter
 
-from benchmarks.harness import WORK
+from testkit.workloads import WORK
 
 TARGET = Path(__file__).parent.parent / "docs" / "speed.svg"
 OURS, THEIRS = "#0b6bcb", "#a9b2bd"

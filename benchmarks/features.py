@@ -18,17 +18,19 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from benchmarks.harness import WORK, check, pin, report
-from shortlist.features import buckets, messages
+from benchmarks.harness import check, pin, report
 from shortlist.features.declarations import declare
 from shortlist.features.history import replay
-from shortlist.features.live import LiveFeatures
-from shortlist.features.state import State
-from shortlist.features.stores import open_store
+from shortlist.features.serving import messages
+from shortlist.features.serving.live import LiveFeatures
+from shortlist.features.state import buckets
+from shortlist.features.state.feature_state import State
+from shortlist.features.state.stores import open_store
 from shortlist.inputs.request import as_request
 from shortlist.schema import Input, Schema
 from shortlist.v1.features_pb2 import RecordRequest
-from tests.support.stores import PROGRAM, Redis
+from testkit.stores import PROGRAM, Redis
+from testkit.workloads import WORK
 
 DECLARED = declare("""
 session.viewed = {action = "view", length = 1000}

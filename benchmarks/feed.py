@@ -25,7 +25,7 @@ import torch
 
 import shortlist
 from benchmarks import feed_rival
-from benchmarks.harness import WORK, check, report
+from benchmarks.harness import check, report
 from benchmarks.serving_calls import Calls, native
 from benchmarks.serving_processes import cpu_seconds, on_server_core, ours
 from models.feed.dataset import SENT, TASKS, Columns, Dataset, read_dataset, take
@@ -37,7 +37,8 @@ from shortlist.client.connection import Connection
 from shortlist.files import open_table
 from shortlist.inputs.request import as_request
 from shortlist.loadtest import GrpcTarget, Harness, Load, Summary, Traffic, summarise
-from tests.support.stores import Redis
+from testkit.stores import Redis
+from testkit.workloads import WORK
 
 MESSAGES = 64
 INT8_TOLERANCE = 0.1

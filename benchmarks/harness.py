@@ -5,12 +5,10 @@ import os
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-WORK = Path(__file__).parent.parent / "build" / "benchmarks"
 """Trained models and results, kept between runs."""
 
 

@@ -13,9 +13,9 @@ import psutil
 
 import shortlist
 from benchmarks.harness import check, report
-from benchmarks.workloads import documents
-from tests.support import faces, malformed
-from tests.support.servers import serve
+from testkit import faces, malformed
+from testkit.servers import serve
+from testkit.workloads import documents
 
 
 def main() -> None:

@@ -26,8 +26,8 @@ import pyarrow.parquet as pq
 
 import shortlist
 from benchmarks import harness
-from benchmarks.architectures import RECHUB, SMALL, Columns, Size, export
-from tests.support.servers import serve
+from testkit.architectures import RECHUB, SMALL, Columns, Size, export
+from testkit.servers import serve
 
 MODELS = ["two-tower", "deepfm", "wide-deep", "mmoe", "din", "din-dice", "dcn"]
 VARIANTS = {"deepfm": "int8", "wide-deep": "int8", "din": "no kernel", "din-dice": "no kernel"}
@@ -72,7 +72,9 @@ def build(source: Path, folder: Path, bundle: Path, variant: str) -> dict[str, f
     """Runs in a process of its own, whose peak memory is then the build's."""
     tables = {"users": folder / "users.parquet", "items": folder / "items.parquet"}
     options = {"int8": True, "sample": folder / "sample.parquet"} if variant == "int8" else {}
-    unfused = mock.patch("shortlist.compiler.graph.assemble.fuse_attention", return_value=None)
+    unfused = mock.patch(
+        "shortlist.compiler.network.emit.assemble.fuse_attention", return_value=None
+    )
     start = time.perf_counter()
     with unfused if variant == "no kernel" else nullcontext():
         shortlist.compile(source, bundle, **tables, **options)

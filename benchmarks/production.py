@@ -14,17 +14,17 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import production_trials as trials
 from benchmarks import serving
 from benchmarks.harness import report
-from benchmarks.production_models import NETWORK, TREES, WRONG, Versions, build_versions
 from benchmarks.serving_processes import ours
-from benchmarks.workloads import catboost_model
 from shortlist.loadtest import Harness, Load, Run, Summary, summarise
 from shortlist.loadtest.samples import EXPIRED, OK
 from shortlist.loadtest.summary import percentiles
 from shortlist.server.settings import Settings
-from tests.support.servers import Server
+from testkit import production_trials as trials
+from testkit.production_models import NETWORK, TREES, WRONG, Versions, build_versions
+from testkit.servers import Server
+from testkit.workloads import catboost_model
 
 DEADLINE = 0.1
 _STEADY_REQUESTS = 20

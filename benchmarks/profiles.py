@@ -20,8 +20,8 @@ from typing import Any
 import numpy as np
 
 import shortlist
-from benchmarks.harness import WORK, check, report
-from benchmarks.workloads import catboost_model, documents
+from benchmarks.harness import check, report
+from testkit.workloads import WORK, catboost_model, documents
 
 STORED, FEATURES, CANDIDATES = 120, 136, 500
 VECTOR, HIDDEN = 64, 512

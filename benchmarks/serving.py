@@ -22,13 +22,14 @@ import numpy as np
 
 import shortlist
 from benchmarks import serving_calls as calls
-from benchmarks.architectures import SMALL, Size, export
 from benchmarks.harness import check, report
-from benchmarks.serving_processes import cpu_seconds, family, ours, resident_mb, theirs
-from benchmarks.workloads import catboost_model, documents
+from benchmarks.serving_processes import ours, theirs
 from shortlist.inputs.frame import Array
 from shortlist.inputs.request import as_request
 from shortlist.loadtest import Harness, Load, Summary, summarise
+from testkit.architectures import SMALL, Size, export
+from testkit.servers import cpu_seconds, family, resident_mb
+from testkit.workloads import catboost_model, documents
 
 Row = dict[str, Any]
 MESSAGES = 16

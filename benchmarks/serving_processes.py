@@ -1,4 +1,4 @@
-"""Starts servers on a core of their own, and reads what they use."""
+"""Starts servers on a core of their own."""
 
 import subprocess
 import sys
@@ -6,24 +6,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-import psutil
-
 from benchmarks.harness import pin
-from tests.support.servers import Server, serve
-
-
-def family(pid: int) -> list[psutil.Process]:
-    parent = psutil.Process(pid)
-    return [parent, *parent.children(recursive=True)]
-
-
-def cpu_seconds(pid: int) -> float:
-    """From the system, so that every rival is measured in the same way."""
-    return sum(sum(process.cpu_times()[:2]) for process in family(pid))
-
-
-def resident_mb(pid: int) -> float:
-    return sum(process.memory_info().rss for process in family(pid)) / 1e6
+from testkit.servers import Server, serve
 
 
 @contextmanager

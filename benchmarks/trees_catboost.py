@@ -9,7 +9,7 @@ import catboost
 
 import shortlist
 from benchmarks.harness import check, pin, race, report
-from benchmarks.workloads import catboost_model, documents
+from testkit.workloads import catboost_model, documents
 
 CASES = {
     "reference": (1000, {}),

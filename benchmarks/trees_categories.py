@@ -9,8 +9,8 @@ import polars as pl
 import pyarrow as pa
 
 import shortlist
-from benchmarks.harness import WORK, check, pin, race, report
-from benchmarks.workloads import documents, grades
+from benchmarks.harness import check, pin, race, report
+from testkit.workloads import WORK, documents, grades
 
 CARDINALITIES = (3, 5, 12, 30, 50, 100, 300, 1000, 3000, 10_000)
 

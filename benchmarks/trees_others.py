@@ -8,9 +8,9 @@ import time
 from pathlib import Path
 
 import shortlist
-from benchmarks.harness import WORK, check, pin, race, report
+from benchmarks.harness import check, pin, race, report
 from benchmarks.trees_peers import PEERS, trainer
-from benchmarks.workloads import documents, training_set
+from testkit.workloads import WORK, documents, training_set
 
 # Regression models, because oneDAL refuses ranking objectives.
 MODELS = {

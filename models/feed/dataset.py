@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from shortlist.errors import InputError
 from shortlist.features.declarations import FEATURES_FILE, read_declarations
-from shortlist.features.tabular import to_arrow
+from shortlist.features.logs.columns import to_arrow
 from shortlist.files import open_table, write_table
 from shortlist.inputs.columns import from_arrow
 

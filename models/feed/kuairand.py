@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from models.feed.dataset import ANONYMOUS, Columns
 from shortlist.errors import InputError
-from shortlist.features.keys import as_codes
+from shortlist.features.state.keys import as_codes
 from shortlist.files import NUMBER, TEXT, Options, open_table
 from shortlist.inputs.columns import from_arrow
 

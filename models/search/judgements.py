@@ -11,8 +11,8 @@ from shortlist.batch.evaluation import read_truth
 from shortlist.batch.metrics import Ranked, mean
 from shortlist.errors import InputError, some
 from shortlist.files import NUMBER, Options, Table, open_table
+from shortlist.files.formats.libsvm import indices_in
 from shortlist.files.lines import blocks
-from shortlist.files.svmlight import indices_in
 from shortlist.inputs.frame import Array
 from shortlist.schema import Input, Schema, fold
 

@@ -27,7 +27,7 @@ from models.search.tradeoff import tradeoff
 from models.settings import read_settings
 from shortlist.errors import InputError, ShortlistError, some
 from shortlist.files import Options
-from shortlist.files.descriptions import beside
+from shortlist.files.formats.column_description import beside
 from shortlist.runtime.bundle import staged
 
 HERE = Path(__file__).parent

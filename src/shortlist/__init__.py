@@ -11,7 +11,7 @@ from shortlist.errors import ShortlistError
 if TYPE_CHECKING:
     from shortlist.client import AsyncClient, Client
     from shortlist.compiler.driver import compile
-    from shortlist.compiler.update import update
+    from shortlist.compiler.profiles.update import update
     from shortlist.loading import load
     from shortlist.results import Ranking
     from shortlist.runtime.model import Model
@@ -35,7 +35,7 @@ _HOMES = {
     "Ranking": "results",
     "compile": "compiler.driver",
     "load": "loading",
-    "update": "compiler.update",
+    "update": "compiler.profiles.update",
 }
 
 

@@ -9,7 +9,8 @@ import pytest
 import shortlist
 from shortlist.batch.job import Job, Scoring
 from shortlist.errors import InputError
-from shortlist.files import columnar, open_table
+from shortlist.files import open_table
+from shortlist.files.formats import parquet as columnar
 
 RNG = np.random.default_rng(0)
 FEED = """

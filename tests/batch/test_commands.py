@@ -11,7 +11,7 @@ import pytest
 from sklearn import metrics
 
 from shortlist import Client
-from tests.support.servers import serve
+from testkit.servers import serve
 
 
 def shortlist(*arguments, **streams):

@@ -11,7 +11,8 @@ from shortlist.batch import ranking
 from shortlist.batch.job import Job, Scoring
 from shortlist.batch.scoring import Output, write_scores
 from shortlist.errors import InputError
-from shortlist.files import Options, columnar, lines, open_table
+from shortlist.files import Options, lines, open_table
+from shortlist.files.formats import parquet as columnar
 
 WRITERS = {
     "csv": lambda table, path: table.to_csv(path, index=False),

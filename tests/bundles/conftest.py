@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from tests.support.profiles import Catalogue
+from testkit.profiles import Catalogue
 
 
 @pytest.fixture(scope="session")

@@ -8,7 +8,7 @@ import pytest
 
 import shortlist
 from shortlist.cli import main
-from tests.support.profiles import ITEM
+from testkit.profiles import ITEM
 
 
 @pytest.fixture

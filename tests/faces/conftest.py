@@ -2,8 +2,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.support.faces import build_repository
-from tests.support.servers import serve
+from testkit.faces import build_repository
+from testkit.servers import serve
 
 
 @pytest.fixture(scope="session")

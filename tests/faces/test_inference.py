@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import shortlist
 from shortlist.server.inference.messages import POOL, SERVICE
-from tests.support.profiles import ITEM, Catalogue
+from testkit.profiles import ITEM, Catalogue
 
 triton_grpc = pytest.importorskip("tritonclient.grpc")
 triton_http = pytest.importorskip("tritonclient.http")

@@ -1,5 +1,5 @@
-from tests.support import malformed
-from tests.support.faces import http
+from testkit import malformed
+from testkit.faces import http
 
 
 def test_every_malformed_request_gets_a_clear_client_error(server, ranker):

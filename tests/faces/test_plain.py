@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from tests.support.faces import http
-from tests.support.profiles import Catalogue
+from testkit.faces import http
+from testkit.profiles import Catalogue
 
 
 @pytest.fixture

@@ -14,8 +14,8 @@ import shortlist
 from shortlist import errors
 from shortlist.server.http.guards import Guard
 from shortlist.server.security import READ_TOKENS, TOKENS, Security, SecuritySettings
-from tests.support.faces import http
-from tests.support.servers import serve
+from testkit.faces import http
+from testkit.servers import serve
 
 FULL, READ = "full-5c1d9e", "read-77ab02"
 EVENT = {"id": "e1", "time": 1650000000.0, "user": 42, "item": 7, "action": "click"}

@@ -1,7 +1,7 @@
 import pytest
 
-from shortlist.features.stores import open_store
-from tests.support.stores import Redis
+from shortlist.features.state.stores import open_store
+from testkit.stores import Redis
 
 
 @pytest.fixture(scope="session")

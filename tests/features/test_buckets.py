@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from shortlist.features import buckets
-from shortlist.features.totals import window_totals
+from shortlist.features.state import buckets
+from shortlist.features.state.totals import window_totals
 
 NOW = 1_700_000_000.0
 DAY = 86400.0

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 from shortlist.errors import InputError, TooLargeError
-from shortlist.features.batches import MAX_EVENTS, event_frame
 from shortlist.features.declarations import declare
-from shortlist.features.events import read_events
-from shortlist.features.keys import ABSENT
-from shortlist.features.messages import write_events
+from shortlist.features.events.batch import read_events
+from shortlist.features.events.frames import MAX_EVENTS, event_frame
+from shortlist.features.serving.messages import write_events
+from shortlist.features.state.keys import ABSENT
 
 DECLARED = declare("""
 session.seen = {action = "view", length = 5}

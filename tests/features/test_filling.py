@@ -9,13 +9,13 @@ from onnx import parser, save
 
 import shortlist
 from shortlist.errors import ModelError
-from shortlist.features.batches import event_frame
-from shortlist.features.catalogs import as_catalog
 from shortlist.features.declarations import declare
-from shortlist.features.filling import Filler
-from shortlist.features.live import LiveFeatures
-from shortlist.features.state import State
-from shortlist.features.stores import open_store
+from shortlist.features.events.frames import event_frame
+from shortlist.features.item_attributes import as_catalog
+from shortlist.features.serving.filling import Filler
+from shortlist.features.serving.live import LiveFeatures
+from shortlist.features.state.feature_state import State
+from shortlist.features.state.stores import open_store
 from shortlist.inputs.request import as_request
 from shortlist.schema import Input, Key, Schema
 

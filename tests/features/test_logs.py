@@ -8,11 +8,11 @@ import pandas as pd
 import pytest
 
 import shortlist
-from shortlist.features.batches import event_frame
-from shortlist.server.features_live import open_live
+from shortlist.features.events.frames import event_frame
+from shortlist.server.live_features import open_live
 from shortlist.server.settings import Settings
+from testkit.servers import serve
 from tests.features.test_serving import command
-from tests.support.servers import serve
 
 EVENT = {"id": "e", "user": 1, "item": 0, "action": "like"}
 

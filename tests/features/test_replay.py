@@ -7,13 +7,13 @@ import pandas as pd
 import pytest
 
 from shortlist.errors import InputError
-from shortlist.features.catalogs import as_catalog
 from shortlist.features.declarations import declare
-from shortlist.features.event_files import EventFile, Reading
+from shortlist.features.events.files import EventFile, Reading
+from shortlist.features.events.ingest import ingest, recorder
 from shortlist.features.history import replay
-from shortlist.features.ingest import ingest, recorder
-from shortlist.features.state import Lookup, State
-from shortlist.features.stores import open_store
+from shortlist.features.item_attributes import as_catalog
+from shortlist.features.state.feature_state import Lookup, State
+from shortlist.features.state.stores import open_store
 from shortlist.features.values import feature_values
 
 FEATURES = """

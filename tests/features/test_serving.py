@@ -24,8 +24,8 @@ from google.protobuf.json_format import MessageToDict, ParseDict
 import shortlist
 from shortlist.errors import ForbiddenError, InputError, NotFoundError, UnavailableError
 from shortlist.v1 import features_pb2 as pb
-from tests.support.servers import serve, wait_for
-from tests.support.stores import Redis
+from testkit.servers import serve, wait_for
+from testkit.stores import Redis
 
 FEATURES = """
 session.liked = {action = "like", length = 3}

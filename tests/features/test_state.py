@@ -3,18 +3,18 @@ import time
 import numpy as np
 import pytest
 
-from shortlist.features import sessions
-from shortlist.features.batches import event_frame
-from shortlist.features.catalogs import as_catalog
 from shortlist.features.declarations import declare
-from shortlist.features.events import read_events
+from shortlist.features.events.batch import read_events
+from shortlist.features.events.frames import event_frame
 from shortlist.features.history import replay
-from shortlist.features.keys import as_codes, code_of
-from shortlist.features.state import Lookup, State
-from shortlist.features.stores import open_store
+from shortlist.features.item_attributes import as_catalog
+from shortlist.features.state import sessions
+from shortlist.features.state.feature_state import Lookup, State
+from shortlist.features.state.keys import as_codes, code_of
+from shortlist.features.state.stores import open_store
 from shortlist.features.values import feature_values
 from shortlist.inputs.request import as_ids
-from tests.support.servers import wait_for
+from testkit.servers import wait_for
 
 DAY = 86400
 FEATURES = """

@@ -8,12 +8,12 @@ import lmdb
 import pytest
 
 from shortlist.errors import InputError, UnavailableError
-from shortlist.features.stores import open_store
-from tests.support.servers import wait_for
+from shortlist.features.state.stores import open_store
+from testkit.servers import wait_for
 
 INCREMENTS = """
 import sys
-from shortlist.features.stores import open_store
+from shortlist.features.state.stores import open_store
 store = open_store(sys.argv[1])
 for _ in range(50):
     with store.transaction() as transaction:
@@ -78,7 +78,7 @@ def test_scan_gives_every_key_with_the_prefix_and_no_other(store):
 
 def test_a_writer_that_outstays_its_lease_writes_nothing(redis, monkeypatch):
     slow, other = open_store(redis.url), open_store(redis.url)
-    monkeypatch.setattr("shortlist.features.stores.remote.LEASE_SECONDS", 0.05)
+    monkeypatch.setattr("shortlist.features.state.stores.remote.LEASE_SECONDS", 0.05)
     with pytest.raises(UnavailableError, match="dropped"), slow.transaction() as transaction:
         monkeypatch.undo()
         transaction.write([b"a"], [b"slow"], 600)

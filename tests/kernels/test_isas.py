@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import shortlist
-from shortlist.compiler.roles import Roles
+from shortlist.compiler.profiles.roles import Roles
 from shortlist.compiler.trees.compile import compile_forest
 from shortlist.compiler.trees.lower import lower
 from shortlist.compiler.trees.reference import reference_scores

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from shortlist import Model
-from shortlist.compiler.roles import Roles
+from shortlist.compiler.profiles.roles import Roles
 from shortlist.compiler.trees.compile import compile_forest
 from shortlist.errors import ModelError
 from shortlist.runtime.kernels.isa import available

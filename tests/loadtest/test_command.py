@@ -15,8 +15,8 @@ from shortlist.client.connection import Connection
 from shortlist.loadtest import GrpcTarget, Harness, Load, summarise
 from shortlist.loadtest.workload import Workload
 from shortlist.wire.requests import read_call
-from tests.support.profiles import Catalogue
-from tests.support.servers import serve
+from testkit.profiles import Catalogue
+from testkit.servers import serve
 
 TOKEN = "a-token-for-these-tests-only"
 

@@ -7,7 +7,7 @@ from shortlist.errors import InputError
 from shortlist.files import Options
 from shortlist.loadtest import replay
 from shortlist.loadtest.replay import Replay
-from tests.support.profiles import Catalogue
+from testkit.profiles import Catalogue
 
 
 @pytest.fixture(scope="module")

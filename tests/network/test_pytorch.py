@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import shortlist
-from benchmarks.architectures import DEEPCTR, RECHUB, SMALL, export, packed
+from testkit.architectures import DEEPCTR, RECHUB, SMALL, export, packed
 from tests.support.networks import ById, assert_close, floats, whole
 
 torch = pytest.importorskip("torch")

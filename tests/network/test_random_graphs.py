@@ -5,12 +5,12 @@ import os
 import numpy as np
 import pytest
 
-from shortlist.compiler.graph.assemble import assemble
-from shortlist.compiler.graph.network import analyse
-from shortlist.compiler.graph.plan import plans
-from shortlist.compiler.graph.source import read_source
-from shortlist.compiler.graph.verify import Reference
-from shortlist.compiler.roles import Roles
+from shortlist.compiler.network.analysis.network import analyse
+from shortlist.compiler.network.emit.assemble import assemble
+from shortlist.compiler.network.plan import plans
+from shortlist.compiler.network.source.reading import read_source
+from shortlist.compiler.network.verify import Reference
+from shortlist.compiler.profiles.roles import Roles
 from shortlist.inputs.tables import as_frame
 from tests.support.networks import Graph, floats
 

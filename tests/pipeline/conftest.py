@@ -5,8 +5,8 @@ import pytest
 
 import shortlist
 from shortlist.pipeline import Member, read_pipeline
-from tests.support.faces import train
-from tests.support.profiles import Catalogue
+from testkit.faces import train
+from testkit.profiles import Catalogue
 
 
 @pytest.fixture(scope="session")

@@ -13,7 +13,7 @@ from shortlist.errors import ExpiredError, InputError
 from shortlist.inputs.request import as_request
 from shortlist.pipeline import Member, read_pipeline
 from shortlist.results import rank
-from tests.support.profiles import Catalogue
+from testkit.profiles import Catalogue
 
 CASCADE = 'stage = [{model = "light", keep = 50}, {model = "ranker"}]'
 

@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose
 
 import shortlist
 from shortlist.errors import ExpiredError
-from tests.support.faces import CASCADE, FEATURES, declare, place, train
-from tests.support.servers import serve, wait_for
+from testkit.faces import CASCADE, FEATURES, declare, place, train
+from testkit.servers import serve, wait_for
 
 WEIGHTS = np.random.default_rng(0).normal(size=(1024, 1024)).astype(np.float32) / 64
 LAYERS = 40

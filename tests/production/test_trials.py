@@ -2,11 +2,11 @@
 
 import pytest
 
-from benchmarks import production_trials as trials
-from benchmarks.production_models import NETWORK, TREES, WRONG, build_versions
 from shortlist.loadtest import Load, summarise
 from shortlist.loadtest.samples import OK
-from tests.support.servers import serve
+from testkit import production_trials as trials
+from testkit.production_models import NETWORK, TREES, WRONG, build_versions
+from testkit.servers import serve
 
 
 @pytest.fixture(scope="module")

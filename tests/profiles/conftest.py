@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.profiles import Catalogue
+from testkit.profiles import Catalogue
 
 
 @pytest.fixture(scope="session")

@@ -10,11 +10,11 @@ import pyarrow.parquet as pq
 import pytest
 
 import shortlist
-from shortlist.compiler import profiles
+from shortlist.compiler.profiles import builder as profiles
 from shortlist.errors import InputError
 from shortlist.inputs.request import as_ids
 from shortlist.schema import Key
-from tests.support.profiles import ITEM
+from testkit.profiles import ITEM
 
 
 @pytest.fixture(autouse=True)

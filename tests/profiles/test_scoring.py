@@ -10,7 +10,7 @@ import pytest
 
 from shortlist.errors import InputError
 from shortlist.inputs.request import as_ids
-from tests.support.profiles import ITEM, USER
+from testkit.profiles import ITEM, USER
 
 
 @pytest.fixture(scope="module")

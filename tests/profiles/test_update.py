@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 
 import shortlist
-from shortlist.compiler.update import update
+from shortlist.compiler.profiles.update import update
 from shortlist.errors import InputError, ModelError
 from shortlist.inputs.request import as_ids
 from shortlist.runtime.trees.engine import TreeEngine
-from tests.support.profiles import ITEM
+from testkit.profiles import ITEM
 
 
 def with_authors(items, first):

@@ -26,7 +26,7 @@ from models.feed.params import HERE, read_params
 from models.feed.prepare import prepare
 from models.feed.publish import publish
 from models.feed.train import train
-from tests.support.servers import serve
+from testkit.servers import serve
 
 
 @pytest.fixture(scope="module")

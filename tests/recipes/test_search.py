@@ -21,8 +21,8 @@ from models.search.judgements import Judgements, choose_columns, open_tables, re
 from models.search.params import Params
 from models.settings import read_settings
 from shortlist.files import Options
-from shortlist.server.layout import scan
-from tests.support.servers import serve
+from shortlist.server.repository.listing import scan
+from testkit.servers import serve
 
 
 @pytest.fixture(scope="module")

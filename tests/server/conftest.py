@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 import shortlist
-from tests.support.servers import serve
+from testkit.servers import serve
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,7 @@
 import pytest
 
 from shortlist.errors import OverloadedError
-from shortlist.server import backlog
+from shortlist.server.admission import backlog
 
 
 @pytest.fixture

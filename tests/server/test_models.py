@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose
 
 import shortlist
 from shortlist.errors import InputError
-from tests.support.servers import serve, wait_for
+from testkit.servers import serve, wait_for
 
 QUICK = {"iterations": 30, "verbose": False, "thread_count": 1, "allow_writing_files": False}
 NETWORK = """

@@ -15,10 +15,10 @@ import shortlist
 from shortlist.errors import ExpiredError, OverloadedError
 from shortlist.inputs.request import as_request
 from shortlist.results import Scores
-from shortlist.server.costs import Costs
-from shortlist.server.scheduler import Scheduler
+from shortlist.server.admission.costs import Costs
+from shortlist.server.admission.scheduler import Scheduler
 from shortlist.server.settings import Settings
-from tests.support.servers import serve
+from testkit.servers import serve
 
 
 class Held:

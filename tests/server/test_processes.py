@@ -16,9 +16,9 @@ from numpy.testing import assert_allclose
 
 import shortlist
 from shortlist.errors import InputError, UnavailableError
-from shortlist.server.ports import Ports
+from shortlist.server.process.ports import Ports
 from shortlist.server.settings import Settings
-from tests.support.servers import SERVE, serve, wait_for
+from testkit.servers import SERVE, serve, wait_for
 
 
 def refusal(path, *flags, env=None):

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 
 import shortlist
 from shortlist.errors import NotFoundError
-from tests.support.servers import Server, serve, wait_for
+from testkit.servers import Server, serve, wait_for
 
 
 @dataclass

@@ -1,9 +1,9 @@
 import pytest
 
 from shortlist.errors import ModelError
-from shortlist.server.layout import scan
-from shortlist.server.routing import Split, in_order, read_routing
-from shortlist.server.tuning import usable_cores
+from shortlist.server.process.tuning import usable_cores
+from shortlist.server.repository.listing import scan
+from shortlist.server.repository.routing import Split, in_order, read_routing
 
 
 def test_versions_sort_as_numbers():

@@ -5,7 +5,7 @@ import pytest
 
 from shortlist.inputs.request import Call, as_request
 from shortlist.wire.requests import write_call
-from tests.support.servers import serve
+from testkit.servers import serve
 
 TRACE = "0123456789abcdef0123456789abcdef"
 

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from shortlist.server import turns
+from shortlist.server.admission import turns
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has the policy")

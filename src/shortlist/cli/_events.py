@@ -7,7 +7,7 @@ from typer import Option
 from shortlist.errors import InputError
 
 if TYPE_CHECKING:
-    from shortlist.features.event_files import Reading
+    from shortlist.features.events.files import Reading
 
 Columns = Annotated[
     list[str] | None,
@@ -40,7 +40,7 @@ def reading(
     encoding: str,
     quotes: bool,
 ) -> "Reading":
-    from shortlist.features.event_files import Reading
+    from shortlist.features.events.files import Reading
     from shortlist.files import Options
 
     fields, flags = _pairs(columns), _pairs(actions)

@@ -51,9 +51,9 @@ def command(
     """
     from shortlist.client import Client
     from shortlist.features.declarations import declare
-    from shortlist.features.event_files import EventFile
-    from shortlist.features.ingest import ingest, recorder
-    from shortlist.features.state import open_state
+    from shortlist.features.events.files import EventFile
+    from shortlist.features.events.ingest import ingest, recorder
+    from shortlist.features.state.feature_state import open_state
 
     reading = _events.reading(
         column, action, time_unit, time_format, time_zone, separator, decimal, encoding, quotes

@@ -36,7 +36,7 @@ def command(
 ) -> None:
     """Add to each row the live features as they stood just before its time, for training."""
     from shortlist.features.declarations import read_declarations
-    from shortlist.features.event_files import EventFile
+    from shortlist.features.events.files import EventFile
     from shortlist.features.replay_files import open_items, write_replay
 
     reading = _events.reading(

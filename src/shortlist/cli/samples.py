@@ -38,10 +38,10 @@ def command(
 ) -> None:
     """Label the rows of a request log with the events that followed, for training."""
     from shortlist.features.declarations import Declarations
-    from shortlist.features.event_files import EventFile
-    from shortlist.features.event_log import find_events
-    from shortlist.features.keys import plain_action
-    from shortlist.features.samples import Labelling, write_samples
+    from shortlist.features.events.files import EventFile
+    from shortlist.features.logs.event_log import find_events
+    from shortlist.features.logs.samples import Labelling, write_samples
+    from shortlist.features.state.keys import plain_action
 
     reading = _events.reading(
         column, action, time_unit, time_format, time_zone, separator, decimal, encoding, quotes

@@ -97,10 +97,10 @@ def command(
     ] = None,
 ) -> None:
     """Serve models over gRPC and HTTP until SIGTERM or Ctrl-C."""
-    from shortlist.server.main import serve
+    from shortlist.server.process.main import serve
+    from shortlist.server.process.tuning import usable_cores
     from shortlist.server.security import SecuritySettings
     from shortlist.server.settings import Settings
-    from shortlist.server.tuning import usable_cores
 
     security = SecuritySettings(
         token_file=token_file,

@@ -21,7 +21,7 @@ def command(
     ray: Ray = None,
 ) -> None:
     """Add or replace profiles in a bundle, without recomputing the others."""
-    from shortlist.compiler.update import update
+    from shortlist.compiler.profiles.update import update
     from shortlist.files import Options
 
     reading = Options(separator=separator, decimal=decimal, encoding=encoding, quotes=quotes)

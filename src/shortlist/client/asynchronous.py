@@ -8,7 +8,7 @@ import grpc.aio
 from shortlist.client import exchanges
 from shortlist.client.connection import Connection, Options
 from shortlist.client.exchanges import Exchange, FeatureArguments, RankArguments, ScoreArguments, T
-from shortlist.features.messages import Receipt
+from shortlist.features.serving.messages import Receipt
 from shortlist.inputs.frame import Array
 from shortlist.results import Ranking
 from shortlist.schema import Description

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypedDict, TypeVar, Unpack
 from grpc import StatusCode
 
 from shortlist.errors import NotFoundError, ShortlistError
-from shortlist.features import messages
+from shortlist.features.serving import messages
 from shortlist.inputs.frame import Array
 from shortlist.inputs.request import Arguments, Call, as_request
 from shortlist.results import Ranking

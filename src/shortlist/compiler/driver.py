@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from shortlist import __version__
-from shortlist.compiler.graph import is_network
-from shortlist.compiler.roles import Roles
+from shortlist.compiler.network import is_network
+from shortlist.compiler.profiles.roles import Roles
 from shortlist.errors import InputError, some
 from shortlist.runtime.bundle import Bundle, staged, write_bundle
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 def build(model: object, roles: Roles | None = None, **network: Any) -> Bundle:
     """Compile in memory, and check the result against the source."""
     if is_network(model):
-        from shortlist.compiler.graph.compile import compile_network
+        from shortlist.compiler.network.compile import compile_network
 
         bundle = compile_network(model, roles or Roles(), **network)
     elif network:
@@ -70,8 +70,8 @@ def compile(
         mapper: A lazy, ordered `map` that encodes the profiles. By default it uses local threads.
     """
     # Loading a model comes through this module too, and must not import Arrow.
-    from shortlist.compiler.profiles import store_profiles
-    from shortlist.compiler.sources import open_profiles, read_sample
+    from shortlist.compiler.profiles.builder import store_profiles
+    from shortlist.compiler.profiles.source import open_profiles, read_sample
 
     with staged(Path(bundle)) as folder:
         tables = [

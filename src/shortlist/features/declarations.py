@@ -20,9 +20,9 @@ from pydantic import (
 )
 
 from shortlist.errors import InputError, some
-from shortlist.features.buckets import LONGEST_WINDOW, SHORTEST_WINDOW, series_mark
 from shortlist.features.durations import DAY, seconds
-from shortlist.features.keys import plain_action
+from shortlist.features.state.buckets import LONGEST_WINDOW, SHORTEST_WINDOW, series_mark
+from shortlist.features.state.keys import plain_action
 from shortlist.schema import fold
 
 FEATURES_FILE = "features.toml"

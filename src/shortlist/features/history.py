@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from shortlist.errors import InputError
-from shortlist.features.batches import event_frame
-from shortlist.features.buckets import window_start
-from shortlist.features.catalogs import as_catalog, attribute_codes
 from shortlist.features.declarations import Counter, Declarations, Selection, read_declarations
-from shortlist.features.events import Columns, Events, read_events
-from shortlist.features.keys import as_codes, counter_keys
-from shortlist.features.queues import ENTRY, entries_of
-from shortlist.features.times import LAST_TIME, as_seconds, check_times
+from shortlist.features.events.batch import Columns, Events, read_events
+from shortlist.features.events.frames import event_frame
+from shortlist.features.events.times import LAST_TIME, as_seconds, check_times
+from shortlist.features.item_attributes import as_catalog, attribute_codes
+from shortlist.features.state.buckets import window_start
+from shortlist.features.state.keys import as_codes, counter_keys
+from shortlist.features.state.queues import ENTRY, entries_of
 from shortlist.features.values import Facts, Recent, feature_values
 from shortlist.inputs.frame import Array, Frame
 

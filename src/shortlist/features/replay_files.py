@@ -9,9 +9,9 @@ import pyarrow as pa
 
 from shortlist.errors import InputError, some
 from shortlist.features.declarations import Declarations
-from shortlist.features.event_files import EventFile
+from shortlist.features.events.files import EventFile
 from shortlist.features.history import History
-from shortlist.features.tabular import to_arrow
+from shortlist.features.logs.columns import to_arrow
 from shortlist.files import NUMBER, Options, open_table, write_table
 from shortlist.files.convert import convert, is_string
 from shortlist.inputs.frame import EMPTY, Arrow

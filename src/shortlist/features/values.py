@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from shortlist.features.declarations import Counter, Rate, Selection, Session
-from shortlist.features.keys import Texts, spelled
+from shortlist.features.state.keys import Texts, spelled
 from shortlist.inputs.frame import Array, Column
 from shortlist.inputs.request import as_ids
 

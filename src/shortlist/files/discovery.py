@@ -8,12 +8,12 @@ from urllib.parse import unquote
 
 from shortlist.errors import InputError, some
 from shortlist.files.chunks import Source, reading
-from shortlist.files.columnar import open_arrow, open_parquet
-from shortlist.files.delimited import open_delimited
-from shortlist.files.jsonlines import open_jsonlines
+from shortlist.files.formats.csv import open_delimited
+from shortlist.files.formats.jsonl import open_jsonlines
+from shortlist.files.formats.libsvm import open_svmlight
+from shortlist.files.formats.parquet import open_arrow, open_parquet
 from shortlist.files.lines import head, plain_suffix
 from shortlist.files.options import Format, Options
-from shortlist.files.svmlight import open_svmlight
 
 SUFFIXES: dict[str, Format] = {
     **dict.fromkeys((".parquet", ".parq", ".pq"), "parquet"),

@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shortlist.files import thrift
-from shortlist.files.columnar import footer_of
+from shortlist.files.formats.parquet import footer_of
 from shortlist.files.table import Table
 from shortlist.files.thrift import I32, I64, LIST, STRUCT, Struct
 from shortlist.inputs.frame import Arrow

@@ -11,9 +11,9 @@ import pyarrow as pa
 
 from shortlist.errors import InputError, some, twins
 from shortlist.files.chunks import Chunk, Loader, Part, Source, Types, batch_of
-from shortlist.files.columnar import open_memory
 from shortlist.files.convert import TEXT, convert, input_type
 from shortlist.files.discovery import find_files, open_file, partitions
+from shortlist.files.formats.parquet import open_memory
 from shortlist.files.options import Options
 from shortlist.files.parallel import thread_map
 from shortlist.inputs.binding import Names

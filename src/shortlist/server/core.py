@@ -10,20 +10,20 @@ from shortlist.inputs.request import Call
 from shortlist.results import Ranking, Scorer, Scores, rank
 from shortlist.runtime.model import Model
 from shortlist.schema import Description
-from shortlist.server import counters, logs
-from shortlist.server.backlog import Backlog
-from shortlist.server.catalog import VersionStatus
-from shortlist.server.counters import ANSWERED, OK, Counters, count_scored
-from shortlist.server.repository import Repository
-from shortlist.server.routing import in_order
-from shortlist.server.scheduler import Scheduler
+from shortlist.server.admission.backlog import Backlog
+from shortlist.server.admission.scheduler import Scheduler
+from shortlist.server.repository.catalog import VersionStatus
+from shortlist.server.repository.routing import in_order
+from shortlist.server.repository.watcher import Repository
 from shortlist.server.settings import Settings
-from shortlist.server.shadows import Shadows
+from shortlist.server.telemetry import counters, logs
+from shortlist.server.telemetry.counters import ANSWERED, OK, Counters, count_scored
+from shortlist.server.telemetry.shadows import Shadows
 
 if TYPE_CHECKING:
-    from shortlist.server.features_live import Live
     from shortlist.server.features_log import RequestLog
-    from shortlist.server.traces import Tracer
+    from shortlist.server.live_features import Live
+    from shortlist.server.telemetry.traces import Tracer
 
 T = TypeVar("T", Scores, Ranking)
 

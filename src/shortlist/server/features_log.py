@@ -1,6 +1,6 @@
 """Opens the request log that the settings ask for."""
 
-from shortlist.features.request_log import RequestLog
+from shortlist.features.logs.request_log import RequestLog
 from shortlist.server.settings import Settings
 
 __all__ = ["RequestLog", "open_log"]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from shortlist.compiler.roles import Roles
+from shortlist.compiler.profiles.roles import Roles
 from shortlist.compiler.trees.forest import Forest
 from shortlist.compiler.trees.lower import lower
 from shortlist.compiler.trees.readers import read_forest

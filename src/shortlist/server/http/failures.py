@@ -4,8 +4,8 @@ from aiohttp import hdrs, web
 from aiohttp.http import HttpProcessingError
 
 from shortlist import errors
-from shortlist.server import logs
 from shortlist.server.http.bodies import json_reply
+from shortlist.server.telemetry import logs
 
 _LONGEST_REASON = 2000
 _STATUSES: dict[type[Exception], int] = {

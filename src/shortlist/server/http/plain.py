@@ -9,7 +9,7 @@ from shortlist.errors import InputError, NotFoundError, ShortlistError, TooLarge
 from shortlist.inputs.request import Call, as_request
 from shortlist.results import Answer
 from shortlist.server.http.bodies import CORE, json_reply, read_json
-from shortlist.server.options import check_keys, count, option
+from shortlist.server.json_fields import check_keys, count, option
 from shortlist.wire.requests import MAX_COLUMNS, check_candidates
 
 _SCORE_KEYS = (

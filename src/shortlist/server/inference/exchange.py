@@ -13,7 +13,7 @@ from shortlist.results import Ranking, Scores
 from shortlist.server.core import Core
 from shortlist.server.inference.inputs import IDS, USER, read_request
 from shortlist.server.inference.tensors import Output, Tensor
-from shortlist.server.options import count, option
+from shortlist.server.json_fields import count, option
 
 SCORE, INDICES, STAGE = "score", "indices", "stage."
 _UNSUPPORTED = ("classification", "shared_memory_region")

@@ -7,12 +7,12 @@ import grpc
 
 from shortlist.errors import InputError, ShortlistError
 from shortlist.server.core import Core
+from shortlist.server.grpc.handlers import deadline_of, parse, service, unary
 from shortlist.server.inference import metadata
 from shortlist.server.inference.exchange import Question, Reply, answer, read_question
 from shortlist.server.inference.inputs import check_tensor_count
 from shortlist.server.inference.messages import SERVICE, message
 from shortlist.server.inference.tensors import Tensor, describe_output, output_bytes
-from shortlist.server.rpc import deadline_of, parse, service, unary
 from shortlist.wire.fields import field_at
 
 _Request, _Response = message("ModelInferRequest"), message("ModelInferResponse")

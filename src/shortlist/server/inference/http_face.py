@@ -12,7 +12,7 @@ from shortlist.server.inference import metadata
 from shortlist.server.inference.exchange import Question, Reply, answer, read_question
 from shortlist.server.inference.inputs import check_tensor_count
 from shortlist.server.inference.tensors import Tensor, describe_output, output_bytes
-from shortlist.server.options import count, option, required
+from shortlist.server.json_fields import count, option, required
 
 _JSON_LENGTH = "Inference-Header-Content-Length"
 

@@ -1,0 +1,1 @@
+"""Writes terms back as ONNX graphs, and the graphs as a bundle."""

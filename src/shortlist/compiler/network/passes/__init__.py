@@ -1,0 +1,1 @@
+"""Rewrites of terms, one to a file."""

@@ -1,0 +1,120 @@
+"""Runs the large per-candidate layers in 8 bits, if the user's sample still ranks the same.
+
+The scales are fixed at compile time. Scales taken from each batch would make a score depend on
+the other candidates.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from shortlist.compiler.network.analysis.network import Network
+from shortlist.compiler.network.analysis.samples import Rows, read_column
+from shortlist.compiler.network.emit.assemble import assemble, offline_graph
+from shortlist.compiler.network.emit.emitter import Grid
+from shortlist.compiler.network.plan import Plan
+from shortlist.compiler.network.terms.algebra import rewrite
+from shortlist.compiler.network.terms.term import Term, Varies, make, ordered
+from shortlist.compiler.network.verify import Reference, as_batch, run
+from shortlist.errors import InputError, ModelError
+from shortlist.inputs.frame import Array, Frame
+from shortlist.runtime.bundle import Bundle
+from shortlist.runtime.network.engine import NetworkEngine
+from shortlist.runtime.network.feeds import Feed
+from shortlist.runtime.network.stage import Runner
+
+AGREEMENT = 0.98
+"""The least share of pairs of sample rows that must keep their order, for each output."""
+LEAST_ROWS, MOST_ROWS = 100, 2048
+LEAST_WEIGHTS, LEAST_SIDE = 4096, 32
+"""A smaller layer gains less than converting its input costs."""
+
+
+def quantize(network: Network, plan: Plan, reference: Reference, sample: Frame | None) -> Bundle:
+    rows = _read(network, sample)
+    layers = [term for term in ordered(plan.terms) if _is_large(term)]
+    if not layers:
+        raise ModelError(
+            f"int8 would gain nothing: no layer of {LEAST_WEIGHTS} weights or more runs per "
+            "candidate; compile without it"
+        )
+    grids = dict(zip(layers, _calibrate(network, layers, rows), strict=True))
+    pending = iter(grids.values())
+
+    def rule(term: Term, _: set[Term]) -> Term:
+        if not _is_large(term):
+            return term
+        return make("int8", term.args, term.shape, term.dtype, term.data, next(pending))
+
+    plan = replace(plan, terms=rewrite(plan.terms, rule))
+    found = run(NetworkEngine(assemble(network, plan, {})), rows)
+    expected = reference.scores(rows)
+    kept = min(map(agreement, expected.T, found.T))
+    if not kept >= AGREEMENT:
+        raise ModelError(
+            f"int8 keeps the order of {kept:.1%} of the sample's pairs, expected at least "
+            f"{AGREEMENT:.0%}; compile without it"
+        )
+    note = (
+        f"{len(layers)} layers; {kept:.2%} of the pairs of {len(found)} sample rows keep their "
+        f"order, and scores move by up to {np.nanmax(np.abs(found - expected)):.1e}"
+    )
+    return assemble(network, plan, {"int8": note})
+
+
+def agreement(expected: Array, found: Array) -> float:
+    """Of the pairs that the source orders, the share that stay in that order."""
+    above = expected[:, None] > expected
+    if not above.any():
+        raise InputError("all rows of the sample have the same score; give rows that differ")
+    return float((above & (found[:, None] > found)).sum() / above.sum())
+
+
+def _is_large(term: Term) -> bool:
+    if term.op != "linear" or term.stage != Varies.CANDIDATE or term.dtype != np.float32:
+        return False
+    return term.data.size >= LEAST_WEIGHTS and min(term.data.shape) >= LEAST_SIDE
+
+
+def _read(network: Network, sample: Frame | None) -> Rows:
+    """Profile inputs that the sample lacks are drawn from the tables."""
+    if sample is None or sample.rows < LEAST_ROWS:
+        raise InputError(
+            f"int8 needs a sample of at least {LEAST_ROWS} real rows to calibrate and check, "
+            f"found {sample.rows if sample else 'none'}"
+        )
+    chosen = np.linspace(0, sample.rows - 1, min(sample.rows, MOST_ROWS)).astype(int)
+    draws = dict(
+        zip(("user", "item"), np.random.default_rng(0).random((2, len(chosen))), strict=True)
+    )
+    rows = {}
+    for spec in network.schema.inputs:
+        if (column := read_column(sample, spec)) is not None:
+            checked = Feed(spec, network.limits.get(spec.name)).read(as_batch({spec.name: column}))
+            rows[spec.name] = checked[chosen]
+        elif (column := network.profiles.get(spec.name)) is not None:
+            rows[spec.name] = column[(draws[spec.scope] * len(column)).astype(int)]
+        elif not spec.used:
+            rows[spec.name] = np.zeros((len(chosen), *np.abs(spec.shape)), spec.dtype)
+        else:
+            raise InputError("is missing from the sample; add it as a column", column=spec.name)
+    return rows
+
+
+def _calibrate(network: Network, layers: Sequence[Term], rows: Rows) -> list[Grid]:
+    outputs = {f"layer_{at}": layer.args for at, layer in enumerate(layers)}
+    files: dict[str, bytes] = {}
+    stage = offline_graph(network, outputs, "calibration", files)
+    feeds = [Feed(spec, network.limits.get(spec.name)) for spec in network.schema.inputs]
+    runner = Runner(Bundle("network", network.schema, {}, files), stage, feeds)
+    batch = as_batch(rows)
+    each = {feed.name: feed.read(batch) for feed in runner.feeds}
+    return [_grid(values) for values in runner.run(stage.outputs, batch.rows, each, {})]
+
+
+def _grid(values: Array) -> Grid:
+    finite = values[np.isfinite(values)]
+    low, high = float(finite.min(initial=0)), float(finite.max(initial=0))
+    scale = (high - low) / 255 or 1.0
+    return Grid(scale, round(-low / scale))

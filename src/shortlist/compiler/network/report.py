@@ -1,0 +1,99 @@
+"""Says what was cached, what that saves, and why anything stayed online."""
+
+from collections.abc import Iterable, Sequence
+
+import onnx_ir as ir
+
+from shortlist.compiler.network.analysis.costs import is_stored, multiply_adds
+from shortlist.compiler.network.analysis.network import Network, obstacles
+from shortlist.compiler.network.analysis.trace import Trace
+from shortlist.compiler.network.passes.choose_cached import Table
+from shortlist.compiler.network.passes.fuse_attention import Fusion
+from shortlist.compiler.network.plan import Plan, plain_cut
+from shortlist.compiler.network.terms.term import STORED, Term, ordered
+from shortlist.errors import some
+
+_KINDS = {
+    "input": "input",
+    "view": "columns",
+    "lookup": "embeddings",
+    "linear": "linear part",
+    "int8": "int8 layer",
+    "product": "matrix product",
+}
+MOST = 8
+
+
+def describe(
+    network: Network, plan: Plan, tables: Sequence[Table], fusion: Fusion | None
+) -> dict[str, str]:
+    facts = {"Plan": plan.title}
+    if network.trace.single:
+        facts["Batch size"] = "fixed at 1 in the source, and made dynamic"
+    for scope in STORED:
+        if held := [table for table in tables if table.scope == scope]:
+            facts[f"Bytes per {scope}"] = f"{sum(table.bytes for table in held):,}"
+            facts[f"Cached per {scope}"] = _listed(_name(t) for table in held for t in table.terms)
+    cached = {term for table in tables for term in table.terms}
+    online = [term for term in ordered(plan.terms, cached.__contains__) if term not in cached]
+    exported = sum(_exported_work(network.trace, node) for node in plan.nodes)
+    before = exported + sum(map(multiply_adds, ordered(plain_cut(network).terms)))
+    after = exported + sum(multiply_adds(term) for term in online if not term.shared)
+    if plan.whole:
+        facts["Work saved"] = "none"
+    else:
+        once = sum(multiply_adds(term) for term in online if term.shared)
+        facts["Work saved"] = (
+            f"{before - after:,} of {before:,} multiply-adds per candidate "
+            f"({1 - after / max(before, 1):.0%}); {after:,} remain, and {once:,} per request"
+        )
+    if fusion is not None:
+        facts["Attention"] = f"one kernel for {fusion.program.positions} positions"
+    facts["Stays online"] = _listed(_reasons(network, plan, online))
+    return facts
+
+
+def _exported_work(trace: Trace, node: ir.Node) -> int:
+    """Per candidate, for a node that has no term. Only matrix products are counted."""
+    left = node.inputs[0] if node.op_type in ("MatMul", "Gemm") else None
+    if left is None:
+        return 0
+    inner = trace.tensors(left)[-1].shape[0 if node.attributes.get_int("transA") else -1]
+    return int(trace.tensors(node.outputs[0])[-1].size * inner // trace.batches[-1])
+
+
+def _reasons(network: Network, plan: Plan, online: Sequence[Term]) -> Iterable[str]:
+    yield from (
+        f"{why}, so it and all that follows run as exported" for why in obstacles(network.lifted)
+    )
+    if plan.whole and all(spec.scope == "candidate" for spec in network.schema.inputs):
+        yield "everything, because no input is a user, item or context input"
+    elif plan.whole:
+        yield "everything, because no rewrite both saves a tenth of the work and keeps the scores"
+    heavy = sorted((term for term in online if not term.shared), key=multiply_adds, reverse=True)
+    for term in heavy[:3]:
+        if multiply_adds(term):
+            scopes = " and ".join(str(scope.name).lower() for scope in term.varies)
+            why = (
+                "is cheaper to compute than to fetch"
+                if is_stored(term)
+                else f"depends on {scopes} inputs"
+            )
+            yield f"{_kind(term)} of {term.size} values {why}"
+
+
+def _name(term: Term) -> str:
+    inputs = (part.detail.name for part in ordered([term]) if part.op == "input")
+    return f"{_kind(term)} of {term.size} {term.dtype} from {some(inputs, 3)}"
+
+
+def _kind(term: Term) -> str:
+    if term.op == "call":
+        return str(term.detail.nodes[-1].op_type)
+    return _KINDS.get(term.op, "sum" if term.operator == "Add" else term.operator)
+
+
+def _listed(items: Iterable[str]) -> str:
+    found = list(dict.fromkeys(items))
+    more = [f"and {len(found) - MOST} more"] * (len(found) > MOST)
+    return "; ".join(found[:MOST] + more) or "nothing"

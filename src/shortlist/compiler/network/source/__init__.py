@@ -1,0 +1,1 @@
+"""Reads an ONNX or PyTorch model as one tidy graph with named inputs."""

@@ -1,0 +1,156 @@
+"""The form on which the algebra works: what a network computes for one row.
+
+A term has no batch axis, so nothing written with terms can mix rows. Equal terms are the same
+object, which merges duplicate lookups. Build them with the functions of `algebra.py`.
+"""
+
+import enum
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from math import prod
+from operator import or_
+from typing import Any, Literal
+from weakref import WeakValueDictionary
+
+import numpy as np
+from xxhash import xxh3_128_digest
+
+from shortlist.compiler.network.terms.indices import Shape
+from shortlist.inputs.frame import Array
+
+
+class Varies(enum.IntFlag):
+    """The scopes of the inputs that a value depends on."""
+
+    NEVER = 0
+    USER = 1
+    ITEM = 2
+    CONTEXT = 4
+    CANDIDATE = 8
+
+
+REQUEST = Varies.USER | Varies.CONTEXT
+STORED = {"user": Varies.USER, "item": Varies.ITEM}
+STAGES = np.array([0, 1, 2, 8, 4, 4, 8, 8, *[8] * 8])
+"""By `Varies`: the widest scope in which the value can be computed."""
+
+Op = Literal["input", "constant", "view", "map", "lookup", "linear", "product", "call", "int8"]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Term:
+    op: Op
+    """
+    input     `detail` is its name
+    constant  `data` is its value
+    view      `data` indexes the flattened arguments, laid end to end
+    map       `detail` is an elementwise `Operator`; the arguments have the term's shape
+    lookup    the rows of the table `data` for some ids
+    linear    [..., K] times the weights `data` of [K, N]
+    int8      the same, with the `Grid` in `detail`
+    product   [G, M, K] times [G, K, N]
+    call      `detail` is a `Call` of the source's own nodes
+    """
+    args: tuple["Term", ...]
+    shape: Shape
+    dtype: np.dtype[Any]
+    data: Array
+    detail: Any
+    varies: Varies
+    exact: bool
+    """Whether it holds inputs that no weights have touched.
+
+    Those may be huge and close, as in `now - uploaded`. The source subtracts them without error,
+    so such a sum is never reordered or multiplied out.
+    """
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def stage(self) -> Varies:
+        return Varies(int(STAGES[self.varies]))
+
+    @property
+    def shared(self) -> bool:
+        """Whether all candidates of a request have the same value."""
+        return self.varies in REQUEST
+
+    @property
+    def operator(self) -> str:
+        return str(self.detail.name) if self.op == "map" else ""
+
+    @cached_property
+    def elements(self) -> Array:
+        """What each element depends on, which may be less than the whole term does."""
+        if self.op == "view":
+            return np.asarray(np.concatenate([a.elements.ravel() for a in self.args])[self.data])
+        if self.op == "map":
+            return np.asarray(reduce(or_, (arg.elements for arg in self.args)))
+        if self.op in ("lookup", "linear"):
+            inputs = self.args[0].elements.reshape(self.size // self.data.shape[1], -1)
+            rows: Array = np.bitwise_or.reduce(inputs, 1)
+            return rows.repeat(self.data.shape[1]).reshape(self.shape)
+        return np.full(self.shape, int(self.varies), np.uint8)
+
+
+@dataclass(frozen=True)
+class Operator:
+    name: str
+    attributes: tuple[tuple[str, Any], ...] = ()
+
+
+_NO_DATA = np.empty(0)
+_TERMS: WeakValueDictionary[Hashable, Term] = WeakValueDictionary()
+
+
+def make(
+    op: Op,
+    args: Sequence[Term],
+    shape: Shape,
+    dtype: np.dtype[Any],
+    data: Array = _NO_DATA,
+    detail: Hashable = None,
+    varies: Varies = Varies.NEVER,
+) -> Term:
+    """The term exactly as given, with no simplification."""
+    varies = reduce(or_, (arg.varies for arg in args), varies)
+    key = (op, tuple(args), shape, dtype, fingerprint(data), detail, varies)
+    flags = [arg.exact for arg in args if arg.varies]
+    exact = op == "input" or (op == "view" and any(flags)) or (op == "map" and all(flags))
+    term = _TERMS.setdefault(key, Term(op, tuple(args), shape, dtype, data, detail, varies, exact))
+    _ = term.elements  # Now, while the arguments have theirs, so that no recursion is deep.
+    return term
+
+
+def fingerprint(data: Array) -> Hashable:
+    return data.shape, data.dtype, xxh3_128_digest(np.ascontiguousarray(data).data)
+
+
+def ordered(roots: Iterable[Term], stop: Callable[[Term], bool] = lambda _: False) -> list[Term]:
+    """Every term under the roots, arguments first. It does not look inside where `stop` holds."""
+    done: dict[Term, None] = {}
+    stack = [(root, False) for root in roots][::-1]
+    while stack:
+        term, visited = stack.pop()
+        if visited or stop(term):
+            done[term] = None
+        elif term not in done:
+            stack.append((term, True))
+            stack += [(arg, False) for arg in reversed(term.args) if arg not in done]
+    return list(done)
+
+
+def sources(term: Term) -> tuple[Term, ...]:
+    """The computed terms whose elements this one holds."""
+    return term.args if term.op == "view" else (term,)
+
+
+def reused(roots: Sequence[Term]) -> set[Term]:
+    """The terms that more than one computation reads."""
+    reads = [arg for term in ordered(roots) if term.op != "view" for arg in term.args]
+    uses = Counter(source for term in (*reads, *roots) for source in sources(term))
+    return {term for term, count in uses.items() if count > 1}

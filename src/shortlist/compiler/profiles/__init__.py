@@ -1,0 +1,1 @@
+"""Builds and updates a bundle's tables of user and item profiles."""

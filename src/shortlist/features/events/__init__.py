@@ -1,0 +1,1 @@
+"""Events on their way in: read from callers and files, then checked."""

@@ -1,0 +1,177 @@
+"""Reads a file of events, or of impressions with a column for each action."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from xxhash import xxh3_128_hexdigest
+
+from shortlist.errors import InputError, some
+from shortlist.features.declarations import Declarations
+from shortlist.features.events.batch import Events, joined, key_fields, number_fields, read_events
+from shortlist.features.events.times import LAST_TIME
+from shortlist.features.logs.columns import id_text
+from shortlist.files import NUMBER, TEXT, TIME, Chunk, Options, Types, open_table
+from shortlist.files.convert import WHOLE, convert, is_string
+from shortlist.inputs.columns import from_arrow
+from shortlist.inputs.frame import EMPTY, Array, Arrow, Column, Frame, take
+
+PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_OTHER_NAMES = {"user": "user_id", "item": "item_id", "id": "event_id", "time": "timestamp"}
+_NESTED = "fields"
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a file's columns become events."""
+
+    columns: Mapping[str, str] = field(default_factory=dict)
+    """The column of each event field that has another name in the file."""
+    actions: Mapping[str, str] = field(default_factory=dict)
+    """A row gives an event for each action whose column is not 0. "" stands for every row."""
+    time_unit: str = "s"
+    options: Options = field(default_factory=Options)
+
+
+class EventFile:
+    def __init__(
+        self, path: Path, declarations: Declarations, reading: Reading, partial: bool = False
+    ) -> None:
+        """A `partial` file only asks for features, and need not have the columns of events."""
+        self._declarations, self._reading = declarations, reading
+        self._numbers = number_fields(declarations)
+        fields = dict.fromkeys(("id", "time", *key_fields(declarations), *self._numbers))
+        if unknown := reading.columns.keys() - fields:
+            raise InputError(f"--column takes {some(fields, 20)}, found {some(sorted(unknown))}")
+        expect = (*fields, *_OTHER_NAMES.values(), *reading.columns.values())
+        self.table = table = open_table(path, replace(reading.options, expect=expect))
+        if partial:
+            columns = {
+                name: column for name, column in reading.columns.items() if table.find(column)
+            }
+            self._reading = reading = replace(reading, columns=columns, actions={})
+        self._sources = {name: column for name in fields if (column := self._find(name))}
+        self._flags = {
+            action: column and table.require(column, f"the action {action!r}")
+            for action, column in reading.actions.items()
+        }
+        nested = table.find(_NESTED)
+        self._nested = nested if nested and table.schema.field(nested).type.num_fields else None
+
+    def _find(self, name: str) -> str | None:
+        if name in self._reading.columns:
+            return self.table.require(self._reading.columns[name], f"the field {name!r}")
+        return self.table.find(name) or self.table.find(_OTHER_NAMES.get(name, name))
+
+    def require(self, *names: str) -> None:
+        for name in names:
+            if name not in self._sources:
+                advice = ", or a column for each with --action" if name == "action" else ""
+                raise InputError(
+                    f"{self.table.name}: expected a column {name!r}, found "
+                    f"{some(self.table.names, 12)}; name it with --column {name}=COLUMN{advice}"
+                )
+
+    @property
+    def types(self) -> Types:
+        """The columns that are needed, as they are stored."""
+        names = *self._sources.values(), *self._flags.values(), self._nested
+        return dict.fromkeys(name for name in names if name)
+
+    def rows(self, chunk: Chunk) -> dict[str, Column]:
+        """The fields of each row of the file."""
+        columns = {name: chunk.data.column(column) for name, column in self._sources.items()}
+        if self._nested:
+            inner = chunk.data.column(self._nested)
+            columns = dict(zip(inner.type.names, inner.flatten(), strict=True)) | columns
+        with chunk.located():
+            return {name: self._typed(name, column) for name, column in columns.items()}
+
+    def _typed(self, name: str, column: Arrow) -> Column:
+        if name == "time":
+            return self._seconds(column)
+        if name in self._numbers:
+            return self._floats(column, name)
+        if is_string(column.type):
+            column = pc.utf8_trim_whitespace(column.cast(TEXT))
+            column = pc.replace_substring_regex(column, WHOLE, r"\1")
+        return from_arrow(column)
+
+    def _floats(self, column: Arrow, name: str) -> Array:
+        decimal = self.table.sources[0].decimal
+        numbers = convert(column, NUMBER, name, self._reading.options, decimal)
+        floats: Array = numbers.to_numpy(zero_copy_only=False)
+        return floats
+
+    def _seconds(self, column: Arrow) -> Array:
+        options, seconds = self._reading.options, None
+        if options.time_format in (None, "seconds") and not pa.types.is_temporal(column.type):
+            with suppress(InputError):
+                seconds = self._floats(column, "time") / PER_SECOND[self._reading.time_unit]
+        if seconds is None:
+            micros = convert(column, TIME, "time", options).cast(pa.int64())
+            return self._floats(micros, "time") / 1e6
+        if (late := seconds > LAST_TIME).any():
+            row = int(late.argmax())
+            reason = (
+                f"{column[row]} is far in the future; if it is milliseconds, say --time-unit ms"
+            )
+            raise InputError(reason, row, "time")
+        # This refuses numbers that are really dates, such as 20240131.
+        convert(pa.array(seconds), TIME, "time", options)
+        return seconds
+
+    def batches(self, shift: float = 0.0) -> Iterator[tuple[Frame, Events, float]]:
+        """Checked events, `shift` seconds later than the file says, and their share of its size."""
+        self.require("time", "user", "item", *(() if self._flags else ("action",)))
+        before = 0
+        for chunk in self.table.chunks(self.types):
+            fields, rows = self._expanded(chunk)
+            try:
+                fields["id"] = self._ids(fields, before + rows)
+                fields["time"] = np.asarray(fields["time"]) + shift
+                frame = EMPTY.extended(fields, len(rows))
+                events = read_events(frame, self._declarations)
+            except InputError as error:
+                row = None if error.row is None else int(rows[error.row])
+                column = self._sources.get(error.column or "", error.column)
+                raise chunk.locate(InputError(error.reason, row, column)) from None
+            yield frame, events, chunk.size
+            before += chunk.data.num_rows
+
+    def read(self) -> Events:
+        batches = [events for _, events, _ in self.batches()]
+        return joined(batches or [read_events(EMPTY, self._declarations)])
+
+    def _expanded(self, chunk: Chunk) -> tuple[dict[str, Column], Array]:
+        """The fields of each event, and the row that it comes from."""
+        fields, count = self.rows(chunk), chunk.data.num_rows
+        if not self._flags:
+            return fields, np.arange(count)
+        with chunk.located():
+            happened = [
+                np.nan_to_num(self._floats(chunk.data.column(name), name))
+                if name
+                else np.ones(count)
+                for name in self._flags.values()
+            ]
+        rows, actions = np.column_stack(happened).nonzero()
+        fields = {name: take(column, rows) for name, column in fields.items()}
+        fields["action"] = pa.array(list(self._flags), pa.large_string()).take(actions)
+        return fields, rows
+
+    def _ids(self, fields: Mapping[str, Column], rows: Array) -> Column:
+        """Made-up ids are the same on every run, so that ingesting a file again adds nothing."""
+        if "id" in fields and not self._flags:
+            return fields["id"]
+        names = ("id", "action") if "id" in fields else ("user", "item", "action")
+        parts = [id_text(fields[name], name) for name in names]
+        if "id" in fields:
+            return from_arrow(pc.binary_join_element_wise(*parts, ":"))
+        parts += [pa.array(fields["time"]).cast(TEXT), pa.array(rows).cast(TEXT)]
+        texts = pc.binary_join_element_wise(*parts, "\n", null_handling="skip").view(pa.binary())
+        return pa.array(map(xxh3_128_hexdigest, texts.to_pylist()), pa.large_string())

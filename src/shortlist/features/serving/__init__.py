@@ -1,0 +1,1 @@
+"""Fills requests with live features, and answers the Features service."""

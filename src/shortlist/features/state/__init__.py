@@ -1,0 +1,1 @@
+"""Sessions and counters as records in a store."""

@@ -1,0 +1,61 @@
+"""Reads window totals from counter records. It is native code because every request waits on it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from shortlist.features.state.buckets import TICK
+from shortlist.inputs.frame import Array
+from shortlist.runtime.kernels.code import F32, F64, I32, I64, Code, Value, Variable
+from shortlist.runtime.kernels.jit import address, compiled
+
+_CELL = 8
+_NEVER = 2**31
+
+
+def window_totals(
+    records: Sequence[bytes], series: Array, starts: Array, until: float | None = None
+) -> Array:
+    """A row for each series and start time, and in it the total of each record."""
+    found = np.zeros((len(series), len(records)), np.float32)
+    data = np.frombuffer(b"".join(records), np.uint8)
+    sizes = np.fromiter(map(len, records), np.int64, len(records))
+    windows = np.array([series.astype(np.int32), starts // TICK], np.int64)
+    last = _NEVER if until is None else int(until // TICK)
+    places = address(data), address(sizes), address(windows), address(found)
+    compiled(_emit).call(*places, len(records), len(series), last)
+    return found
+
+
+def _emit() -> Code:
+    """A head's mark is negative as a signed number. A damaged record is not read past its ends."""
+    code = Code("totals", 7)
+    data, sizes, windows, found, records, count, last = code.arguments
+
+    def mark(cell: Value) -> Value:
+        return code.load(I32, cell).to(I64, signed=True)
+
+    def add_up(head: Value, end: Value, window: Value, record: Value) -> None:
+        first = code.load(I64, windows + (count + window) * 8)
+        cell, total = Variable(end - _CELL), Variable(code.constant(F64, 0))
+        with code.as_long_as(lambda: (cell.value > head) & (mark(cell.value) + 1 > first)):
+            amount = code.load(F32, cell.value + 4).to(F64)
+            total.value += (mark(cell.value) - 1 < last).select(amount, 0)
+            cell.value -= _CELL
+        code.store(total.value.to(F32), found + (window * records + record) * 4)
+
+    following = Variable(data)
+    with code.loop(0, records) as record:
+        begin, size = following.value, code.load(I64, sizes + record * 8)
+        following.value = begin + size
+        end = Variable(begin + (size & -_CELL))
+        with code.as_long_as(lambda: end.value > begin):
+            head = Variable(end.value - _CELL)
+            with code.as_long_as(lambda: (head.value > begin) & (mark(head.value) > -1)):
+                head.value -= _CELL
+            with code.loop(0, count) as window:
+                wanted = code.load(I64, windows + window * 8).equals(mark(head.value))
+                with code.when(wanted):
+                    add_up(head.value, end.value, window, record)
+            end.value = head.value
+    return code

@@ -1,0 +1,1 @@
+"""Decides which calls run now, which wait and which are refused."""

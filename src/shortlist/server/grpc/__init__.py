@@ -1,0 +1,1 @@
+"""The gRPC face: the services, and the transport that carries them."""

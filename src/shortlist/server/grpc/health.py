@@ -1,0 +1,41 @@
+"""The standard gRPC health service. A name can be empty, a service's or a model's."""
+
+import asyncio
+from collections.abc import AsyncIterator, Collection
+from typing import Any
+
+import grpc
+from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
+
+from shortlist.errors import NotFoundError, some
+from shortlist.server.core import Core
+from shortlist.server.grpc.handlers import parse, unary
+
+HEALTH = "grpc.health.v1.Health"
+_WATCH_SECONDS = 0.1
+
+
+def health_methods(core: Core, services: Collection[str]) -> dict[str, Any]:
+    def state(name: str) -> Any:
+        if name and name not in services and not core.serves(name):
+            return HealthCheckResponse.SERVICE_UNKNOWN
+        return HealthCheckResponse.SERVING if core.ready else HealthCheckResponse.NOT_SERVING
+
+    async def check(data: bytes, _: Any) -> bytes:
+        name = parse(HealthCheckRequest, data).service
+        if state(name) == HealthCheckResponse.SERVICE_UNKNOWN:
+            raise NotFoundError(f"no service or model is named {some([name])}")
+        return bytes(HealthCheckResponse(status=state(name)).SerializeToString())
+
+    async def watch(request: Any, _: Any) -> AsyncIterator[bytes]:
+        # The library's own servicer never ends this stream, which would hold up every stop.
+        said = None
+        while True:
+            if said != (said := state(request.service)):
+                yield HealthCheckResponse(status=said).SerializeToString()
+            elif not core.ready:
+                return
+            await asyncio.sleep(_WATCH_SECONDS)
+
+    watching: Any = grpc.unary_stream_rpc_method_handler(watch, HealthCheckRequest.FromString)
+    return {"Check": unary(check), "Watch": watching}

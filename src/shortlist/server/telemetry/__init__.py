@@ -1,0 +1,1 @@
+"""What a server reports about itself: metrics, logs, traces and shadow comparisons."""

@@ -1,0 +1,1 @@
+"""Servers, stores, models and trials that both the tests and the benchmarks use."""
