@@ -9,6 +9,8 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
+from testkit.workloads import WORK
+
 """Trained models and results, kept between runs."""
 
 

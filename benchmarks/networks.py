@@ -28,6 +28,7 @@ import shortlist
 from benchmarks import harness
 from testkit.architectures import RECHUB, SMALL, Columns, Size, export
 from testkit.servers import serve
+from testkit.workloads import WORK
 
 MODELS = ["two-tower", "deepfm", "wide-deep", "mmoe", "din", "din-dice", "dcn"]
 VARIANTS = {"deepfm": "int8", "wide-deep": "int8", "din": "no kernel", "din-dice": "no kernel"}
@@ -126,7 +127,7 @@ def server_rate(bundle: Path, work: Workload, calls: int) -> float:
 
 
 def trial(name: str, variant: str, work: Workload, quick: bool) -> dict[str, object]:
-    source = harness.WORK / f"network-{name}{'-small' * quick}.onnx"
+    source = WORK / f"network-{name}{'-small' * quick}.onnx"
     if not source.exists():
         in_own_process(export, name, work.size, source)
     with tempfile.TemporaryDirectory(dir=work.folder) as folder:
@@ -180,8 +181,8 @@ def main() -> None:
         if given.quick
         else (Size(), given.items)
     )
-    harness.WORK.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=harness.WORK) as folder:
+    WORK.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=WORK) as folder:
         profiles = size.rows("user", USERS), size.rows("item", min(count, HELD))
         work = Workload(size, *profiles, size.rows("candidate", CANDIDATES), Path(folder), count)
         write_table(work.folder / "users.parquet", "user_id", work.users, USERS)

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from shortlist.batch.evaluation import read_truth
 from shortlist.batch.metrics import Ranked, mean
-from shortlist.errors import InputError, some
+from shortlist.errors import InputError, preview
 from shortlist.files import NUMBER, Options, Table, open_table
 from shortlist.files.formats.libsvm import indices_in
 from shortlist.files.lines import blocks
@@ -111,7 +111,7 @@ def choose_columns(
         and _holds_numbers(table, name)
     ]
     if not features:
-        raise InputError(f"{table.name}: expected columns of numbers, found {some(table.names)}")
+        raise InputError(f"{table.name}: expected columns of numbers, found {preview(table.names)}")
     return Columns(label, group, tuple(features))
 
 
@@ -121,7 +121,7 @@ def _usual(table: Table, names: Sequence[str], usual: Sequence[str], role: str) 
     if not found or (role == "label" and len(found) > 1):
         raise InputError(
             f"{table.name}: expected one column named {', '.join(usual)}, "
-            f"found {some(found or names, 12)}; give --{role} COLUMN"
+            f"found {preview(found or names, 12)}; give --{role} COLUMN"
         )
     return found[0]
 

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from models.search.params import Params
 from models.search.tradeoff import Point
-from shortlist.errors import some
+from shortlist.errors import preview
 from shortlist.files import replacing, write_table
 
 TOP = 12
@@ -31,10 +31,10 @@ class Report:
         top = list(self.importance.items())[:TOP]
         return "\n".join(
             [
-                f"context ({len(self.context)}): {some(self.context, TOP) or 'none'}",
+                f"context ({len(self.context)}): {preview(self.context, TOP) or 'none'}",
                 f"held-out NDCG@10: {self.curve[-1].ndcg:.4f} (a random order: {self.chance:.4f})",
                 "\nfeature importance",
-                *(f"{share:6.1f}%  {some([name])}" for name, share in top),
+                *(f"{share:6.1f}%  {preview([name])}" for name, share in top),
                 f"\n trees  NDCG@10  microseconds per {self.params.candidates:,} candidates",
                 *(f"{p.trees:6}  {p.ndcg:7.4f}  {p.microseconds:12.0f}" for p in self.curve),
             ]

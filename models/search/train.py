@@ -25,7 +25,7 @@ from models.search.params import Params
 from models.search.report import Report
 from models.search.tradeoff import tradeoff
 from models.settings import read_settings
-from shortlist.errors import InputError, ShortlistError, some
+from shortlist.errors import InputError, ShortlistError, preview
 from shortlist.files import Options
 from shortlist.files.formats.column_description import beside
 from shortlist.runtime.bundle import staged
@@ -81,7 +81,7 @@ def run(args: argparse.Namespace, params: Params, data: Path) -> None:
     print(f"{len(train.grades):,} rows to train on, {len(held_out.grades):,} held out")
     print(f"{len(train.names)} features, grades in {columns.label!r}, queries in {columns.group!r}")
     if unused := set(tables[0].names) - {columns.label, columns.group, *columns.features}:
-        print(f"not features: {some(sorted(unused), 12)}", flush=True)
+        print(f"not features: {preview(sorted(unused), 12)}", flush=True)
     files = [file for table in tables for file in files_of(table)] + [args.cd] * bool(args.cd)
     choices = {"label": columns.label, "group": columns.group, "ignore": args.ignore}
     hashes = provenance(files, params.model_dump() | choices, HERE)

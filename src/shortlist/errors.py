@@ -58,12 +58,12 @@ class UnavailableError(ShortlistError):
     """The server, or a store behind it, cannot be reached."""
 
 
-def twins(names: Iterable[str]) -> list[str]:
+def repeated(names: Iterable[str]) -> list[str]:
     """The names that come more than once."""
     return [name for name, count in Counter(names).items() if count > 1]
 
 
-def some(values: Iterable[object], most: int = 5) -> str:
+def preview(values: Iterable[object], most: int = 5) -> str:
     """The first few values, each cut short, for a message whose size must not follow the input."""
     shown = [repr(value)[:80] for value in islice(values, most + 1)]
     return ", ".join(shown[:most] + ["..."] * (len(shown) > most))

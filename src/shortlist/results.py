@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from shortlist.errors import InputError, some
+from shortlist.errors import InputError, preview
 from shortlist.inputs.frame import Array, Column
 from shortlist.inputs.request import Request
 from shortlist.schema import Id, Schema
@@ -43,7 +43,8 @@ class Scores(Answer):
         if self.unscored is not None and ids is not None and self.unscored.any():
             rows = np.flatnonzero(self.unscored)
             raise InputError(
-                f"no profile for {len(rows)} of the item ids: {some(ids_at(ids, rows[:11]), 10)}; "
+                f"no profile for {len(rows)} of the item ids: "
+                f"{preview(ids_at(ids, rows[:11]), 10)}; "
                 "send their profiles in items, add them with `shortlist update`, or call rank"
             )
         return self.values
@@ -90,9 +91,9 @@ def output_values(values: Array, outputs: tuple[str, ...], output: str | None) -
     if output is None and values.ndim == 1:
         return values
     if output is None or output not in outputs:
-        found = "none" if output is None else some([output])
+        found = "none" if output is None else preview([output])
         raise InputError(
-            f"expected the output to rank by, one of {some(outputs, 20)}, found {found}"
+            f"expected the output to rank by, one of {preview(outputs, 20)}, found {found}"
         )
     return values if values.ndim == 1 else values[:, outputs.index(output)]
 

@@ -8,7 +8,7 @@ import pytest
 
 import shortlist
 from shortlist.errors import InputError
-from shortlist.runtime.network.program import Program, Step
+from shortlist.runtime.network.program import AttentionProgram, AttentionStep
 from tests.support.networks import ById, Graph, assert_close, floats, table, whole
 
 USERS = {"u": floats(10, 40), "country": np.arange(10)}
@@ -107,7 +107,10 @@ def test_a_computed_id_out_of_range_names_its_row():
     [{"start": 1}, {"pitch": 9}, {"stride": 9}, {"operands": (1,)}, {"operands": ()}, {"width": 2}],
 )
 def test_a_kernel_program_that_reads_too_far_is_refused(change):
-    row, dense = Step("row", 3), Step("dense", 1, (0,), start=0, stride=1, pitch=2)
-    assert Program(2, 3, 6, (row, dense), (1,))
+    row, dense = (
+        AttentionStep("row", 3),
+        AttentionStep("dense", 1, (0,), start=0, stride=1, pitch=2),
+    )
+    assert AttentionProgram(2, 3, 6, (row, dense), (1,))
     with pytest.raises(ValueError, match="step"):
-        Program(2, 3, 6, (row, replace(dense, **change)), (1,))
+        AttentionProgram(2, 3, 6, (row, replace(dense, **change)), (1,))

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from shortlist.batch.groups import require_ids
 from shortlist.batch.scorer import RowScorer, mixes_rows
 from shortlist.batch.wiring import Wiring, wire
-from shortlist.errors import InputError, some
+from shortlist.errors import InputError, preview
 from shortlist.files import Chunk, Table, Types
 from shortlist.files.chunks import Part
 from shortlist.files.convert import WHOLE
@@ -108,7 +108,8 @@ def _note_float_categories(table: Table, wiring: Wiring) -> None:
     data = first().data
     if odd := [n for n in categories if pc.match_substring_regex(data[n], WHOLE).true_count]:
         logging.getLogger(__name__).warning(
-            f"{table.name}: {some(odd)} has categories written like 3.0, which to CatBoost is not "
+            f"{table.name}: {preview(odd)} has categories written "
+            "like 3.0, which to CatBoost is not "
             "the category 3; if the model was trained on integers, save them as integers"
         )
 

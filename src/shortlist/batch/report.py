@@ -13,7 +13,7 @@ from shortlist.inputs.frame import Array, Arrow
 
 
 @dataclass(frozen=True)
-class Report:
+class QualityReport:
     truth: Truth
     rules: Rules
     by_group: Sequence[Mapping[str, Measure]]
@@ -21,7 +21,7 @@ class Report:
     overall: Sequence[Mapping[str, Measure]]
 
     @classmethod
-    def of(cls, truth: Truth, scores: Sequence[Array], rules: Rules) -> "Report":
+    def of(cls, truth: Truth, scores: Sequence[Array], rules: Rules) -> "QualityReport":
         by_group = [measure_groups(truth, values, rules) for values in scores]
         pairs = [measure_pairs(truth, values, rules) for values in scores]
         return cls(truth, rules, by_group, [a | b for a, b in zip(by_group, pairs, strict=True)])

@@ -6,7 +6,7 @@ import numpy as np
 
 from shortlist.batch.requests import among, requests
 from shortlist.batch.wiring import Wiring
-from shortlist.errors import InputError, some
+from shortlist.errors import InputError, preview
 from shortlist.inputs.frame import Array, Arrow
 from shortlist.inputs.request import Request
 from shortlist.results import ids_at
@@ -60,4 +60,4 @@ class RowScorer:
 
 def _unknown(scope: str, ids: list[int | str], row: int, column: str | None) -> InputError:
     advice = "add it with `shortlist update`, or leave its score empty with --allow-unknown"
-    return InputError(f"no profile for the {scope} {some(ids)}; {advice}", row, column)
+    return InputError(f"no profile for the {scope} {preview(ids)}; {advice}", row, column)

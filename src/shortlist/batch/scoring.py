@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from shortlist.batch.job import Job, Scored
 from shortlist.batch.ranking import with_ranks
-from shortlist.errors import InputError, some
+from shortlist.errors import InputError, preview
 from shortlist.files import Chunk, Table, TableWriter, Types, replacing, write_table
 from shortlist.files.output import output_format
 from shortlist.files.parallel import thread_map
@@ -170,7 +170,7 @@ def _added_schema(job: Job, output: Output, kept: Sequence[str]) -> Arrow:
         raise InputError("--top-k keeps the best rows of each group; name its column with --group")
     if taken := [name for name in schema.names if name in kept or schema.names.count(name) > 1]:
         raise InputError(
-            f"{job.table.name} has a column {some(taken)} already; "
+            f"{job.table.name} has a column {preview(taken)} already; "
             "leave it out with --drop, or call the new score something else with --name"
         )
     return schema

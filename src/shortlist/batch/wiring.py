@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from shortlist.errors import InputError, some
+from shortlist.errors import InputError, preview
 from shortlist.files import NUMBER, TEXT, Options, Table, Types, input_type
 from shortlist.files.convert import convert
 from shortlist.inputs.binding import Names
@@ -94,7 +94,7 @@ def _constants(schema: Schema, context: Mapping[str, str]) -> dict[str, Arrow]:
     names, constants = Names([spec.name for spec in schema.inputs]), {}
     for name, value in context.items():
         if (position := names.find(name)) is None:
-            known = some(spec.name for spec in schema.inputs)
+            known = preview(spec.name for spec in schema.inputs)
             raise InputError(f"--context has {name!r}, but the model's inputs are {known}")
         spec, column = schema.inputs[position], pa.array([value], TEXT)
         try:
@@ -118,8 +118,9 @@ def _by_position(
     if len(specs) != len(columns):
         raise InputError(
             f"{table.name}: no column is named like an input of the model "
-            f"({some(spec.name for spec in inputs)}), so expected its {len(specs)} inputs in "
-            f"order, found {len(columns)} columns ({some(columns)}); name the others in --ignore, "
+            f"({preview(spec.name for spec in inputs)}), so expected its {len(specs)} inputs in "
+            f"order, found {len(columns)} columns ({preview(columns)}); "
+            "name the others in --ignore, "
             "or describe them with --cd"
         )
     types = {}
@@ -154,6 +155,6 @@ def _require_inputs(
     if missing:
         raise InputError(
             f"{table.name}: missing {len(missing)} of the model's inputs: "
-            f"{some(spec.name for spec in missing)}; found the columns {some(table.names)}; "
+            f"{preview(spec.name for spec in missing)}; found the columns {preview(table.names)}; "
             f"{advice}"
         )

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from shortlist.cli._profiles import Items, Output, Ray, Users, mapper_for
 from shortlist.cli._reading import Decimal, Encoding, Quotes, Separator
-from shortlist.errors import InputError, some
+from shortlist.errors import InputError, preview
 
 _NAMES = "NAME,..."
 _DEFAULT = "Scores unknown ids: a JSON object of values, or a table of one row."
@@ -92,7 +92,7 @@ def _profile(text: str | None) -> object:
 def _note(text: str) -> tuple[str, str]:
     name, equals, note = text.partition("=")
     if not equals:
-        raise InputError(f"expected --provenance as NAME=TEXT, found {some([text])}")
+        raise InputError(f"expected --provenance as NAME=TEXT, found {preview([text])}")
     return name, note
 
 
@@ -101,5 +101,5 @@ def _range(text: str) -> tuple[str, tuple[int, int]]:
         name, bounds = text.split("=")
         start, stop = map(int, bounds.split(":"))
     except ValueError:
-        raise InputError(f"expected --ranges as NAME=START:STOP, found {some([text])}") from None
+        raise InputError(f"expected --ranges as NAME=START:STOP, found {preview([text])}") from None
     return name, (start, stop)

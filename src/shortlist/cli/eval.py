@@ -63,7 +63,7 @@ def command(
 
     from shortlist.batch.evaluation import Rules, read_scores, read_truth
     from shortlist.batch.job import Job, Scoring
-    from shortlist.batch.report import Report
+    from shortlist.batch.report import QualityReport
     from shortlist.files import Options, open_table, replacing, write_table
     from shortlist.loading import load
 
@@ -83,7 +83,7 @@ def command(
         truth = truth or read_truth(table, labels, groups, users)
         scores.append(read_scores(job, by if len(job.outputs) > 1 else None))
     assert truth is not None
-    report, inputs = Report.of(truth, scores, rules), [*table.files, *paths]
+    report, inputs = QualityReport.of(truth, scores, rules), [*table.files, *paths]
     if per_group is not None:
         rows = report.per_group()
         with write_table(per_group, rows.schema, inputs) as writer:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from shortlist.cli import _events, _reading
-from shortlist.errors import InputError, some
+from shortlist.errors import InputError, preview
 
 if TYPE_CHECKING:
     from shortlist.features.declarations import Declarations
@@ -75,7 +75,7 @@ def command(
         done = ingest(EventFile(file, declarations, reading), record, shift_to_now)
     print(f"recorded {done.recorded:,} events, and left out {done.duplicates:,} seen before")
     if unused := done.actions - declarations.actions:
-        print(f"no feature uses the actions {some(sorted(unused), 20)}")
+        print(f"no feature uses the actions {preview(sorted(unused), 20)}")
     _remark_on_age(done.newest, declarations)
 
 

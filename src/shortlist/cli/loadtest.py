@@ -97,13 +97,13 @@ def command(
     from shortlist.loadtest import Load, terminal
     from shortlist.loadtest.page import render
     from shortlist.loadtest.replay import Replay
-    from shortlist.loadtest.session import Plan, load_test
+    from shortlist.loadtest.session import LoadPlan, load_test
     from shortlist.loadtest.thresholds import Thresholds
     from shortlist.loadtest.workload import Workload
 
     seconds = (3 if search else 10) if duration is None else duration
     rates: list[float | None] = [*rate] if rate else [None]
-    plan = Plan(
+    plan = LoadPlan(
         tuple(Load(r, poisson, concurrency, seconds, warmup, deadline / 1000, seed) for r in rates),
         search,
         Thresholds(max_p50, max_p99, max_p999, min_rate, min_efficiency, max_errors),

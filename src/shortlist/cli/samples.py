@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from shortlist.cli import _events, _reading
-from shortlist.errors import InputError, some
+from shortlist.errors import InputError, preview
 
 
 def command(
@@ -51,8 +51,9 @@ def command(
     labels, shown = list(map(plain_action, label or ())), shown and plain_action(shown)
     if unknown := {*labels, *([shown] if shown else ())} - found.actions:
         raise InputError(
-            f"expected one of the events' actions ({some(sorted(found.actions), 20) or 'none'}), "
-            f"found {some(sorted(unknown))}"
+            "expected one of the events' actions "
+            f"({preview(sorted(found.actions), 20) or 'none'}), "
+            f"found {preview(sorted(unknown))}"
         )
     labelling = Labelling(labels or sorted(found.actions), seconds, shown)
     tally = write_samples(log, found, labelling, output)

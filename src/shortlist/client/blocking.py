@@ -6,7 +6,7 @@ from typing import Any, Self, Unpack
 import grpc
 
 from shortlist.client import exchanges
-from shortlist.client.connection import Connection, Options
+from shortlist.client.connection import ClientOptions, Connection
 from shortlist.client.exchanges import Exchange, FeatureArguments, RankArguments, ScoreArguments, T
 from shortlist.features.serving.messages import Receipt
 from shortlist.inputs.frame import Array
@@ -18,7 +18,7 @@ from shortlist.v1.ranking_pb2 import StatusReply
 class Client:
     """One connection to a server. Threads can share it."""
 
-    def __init__(self, address: str = "127.0.0.1:8001", **options: Unpack[Options]) -> None:
+    def __init__(self, address: str = "127.0.0.1:8001", **options: Unpack[ClientOptions]) -> None:
         self._connection = Connection(address, **options)
         self._channel = self._connection.open(grpc)
         self._method = cache(self._channel.unary_unary)

@@ -21,7 +21,7 @@ _OPTIONS = (
 )
 
 
-class Options(TypedDict, total=False):
+class ClientOptions(TypedDict, total=False):
     """The keywords of `Client` and `AsyncClient`. `Connection` describes them."""
 
     timeout: float | None

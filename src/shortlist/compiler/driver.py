@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from shortlist import __version__
 from shortlist.compiler.network import is_network
 from shortlist.compiler.profiles.roles import Roles
-from shortlist.errors import InputError, some
+from shortlist.errors import InputError, preview
 from shortlist.runtime.bundle import Bundle, staged, write_bundle
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ def build(model: object, roles: Roles | None = None, **network: Any) -> Bundle:
 
         bundle = compile_network(model, roles or Roles(), **network)
     elif network:
-        raise InputError(f"{some(network)} can be given only for an ONNX or PyTorch model")
+        raise InputError(f"{preview(network)} can be given only for an ONNX or PyTorch model")
     else:
         from shortlist.compiler.trees.compile import compile_trees
 

@@ -19,7 +19,7 @@ from pydantic import (
     model_validator,
 )
 
-from shortlist.errors import InputError, some
+from shortlist.errors import InputError, preview
 from shortlist.features.durations import DAY, seconds
 from shortlist.features.state.buckets import LONGEST_WINDOW, SHORTEST_WINDOW, series_mark
 from shortlist.features.state.keys import plain_action
@@ -84,7 +84,7 @@ class Counter(_Table):
     @model_validator(mode="after")
     def _real_fields(self) -> Self:
         if odd := {"id", "time", "action"}.intersection((*self.by, self.sum)):
-            raise ValueError(f"cannot count by, or sum, {some(sorted(odd))}")
+            raise ValueError(f"cannot count by, or sum, {preview(sorted(odd))}")
         return self
 
     @cached_property
@@ -137,12 +137,12 @@ class Declarations(_Table):
     def _consistent(self) -> Self:
         names = [fold(name) for name in (*self.session, *self.counter, *self.rate)]
         if twice := sorted({name for name in names if names.count(name) > 1}):
-            raise ValueError(f"{some(twice)} is declared twice; rename one")
+            raise ValueError(f"{preview(twice)} is declared twice; rename one")
         for name, rate in self.rate.items():
             if unknown := {rate.numerator, rate.denominator} - self.counter.keys():
                 raise ValueError(
-                    f"rate.{name}: expected one of the counters {some(self.counter, 20)}, "
-                    f"found {some(sorted(unknown))}"
+                    f"rate.{name}: expected one of the counters {preview(self.counter, 20)}, "
+                    f"found {preview(sorted(unknown))}"
                 )
         return self
 
@@ -162,7 +162,7 @@ class Declarations(_Table):
     def select(self, names: Collection[str]) -> Selection:
         declared: dict[str, Feature] = {**self.session, **self.counter, **self.rate}
         if unknown := [name for name in names if name not in declared]:
-            raise InputError(f"no feature {some(unknown)}; there are {some(declared, 20)}")
+            raise InputError(f"no feature {preview(unknown)}; there are {preview(declared, 20)}")
         counters: dict[By, dict[str, Counter]] = defaultdict(dict)
         depths: dict[str, int] = {}
         for name in names:

@@ -9,7 +9,7 @@ import numpy as np
 
 from shortlist.errors import InputError
 from shortlist.features.declarations import Counter, Declarations, Selection, read_declarations
-from shortlist.features.events.batch import Columns, Events, read_events
+from shortlist.features.events.batch import EventColumns, Events, read_events
 from shortlist.features.events.frames import event_frame
 from shortlist.features.events.times import LAST_TIME, as_seconds, check_times
 from shortlist.features.item_attributes import as_catalog, attribute_codes
@@ -39,7 +39,7 @@ def replay(
     if not isinstance(features, Declarations):
         features = read_declarations(Path(features))
     frame = event_frame(events)
-    if Columns(frame).get("id") is None:
+    if EventColumns(frame).get("id") is None:
         frame = frame.extended({"id": np.arange(frame.rows)}, frame.rows)
     history = History(features, read_events(frame, features), items)
     selection = features.everything if names is None else features.select(names)
@@ -63,7 +63,7 @@ class History:
 
     def keys(self, rows: Frame, selection: Selection) -> dict[str, Array]:
         """The time of each row, and the codes that its features are looked up by."""
-        columns = Columns(rows)
+        columns = EventColumns(rows)
         now = as_seconds(columns.require("time"))
         check_times(now, latest=LAST_TIME)
         return {"time": now} | {name: self._codes(columns, name) for name in selection.fields}
@@ -85,7 +85,7 @@ class History:
         }
         return feature_values(selection, Facts(now, totals, recent), self._catalog)
 
-    def _codes(self, columns: Columns, name: str) -> Array:
+    def _codes(self, columns: EventColumns, name: str) -> Array:
         if columns.get(name) is None and name in self._catalog.attribute_names:
             return attribute_codes(self._catalog, name, columns.require("item"))
         return as_codes(columns.require(name), name)

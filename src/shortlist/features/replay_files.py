@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from shortlist.errors import InputError, some
+from shortlist.errors import InputError, preview
 from shortlist.features.declarations import Declarations
 from shortlist.features.events.files import EventFile
 from shortlist.features.history import History
@@ -58,7 +58,9 @@ def write_replay(
     """Each row of `rows` as it is, then its features. Returns how many rows there are."""
     everything, table = declarations.everything, rows.table
     if taken := [name for name in everything.features if table.find(name)]:
-        raise InputError(f"{table.name} has the columns {some(taken)} already; rename the features")
+        raise InputError(
+            f"{table.name} has the columns {preview(taken)} already; rename the features"
+        )
     rows.require("time", *sorted(everything.fields.intersection(("user", "item"))))
     history = History(declarations, events.read(), items)
     step = max(

@@ -15,7 +15,7 @@ WATCH_STEPS = (1, 3, 7, 15, 30, 60, 120)
 """In seconds."""
 
 
-class Catalog(Protocol):
+class ItemAttributes(Protocol):
     """Attributes of items by id. A model compiled with `attributes` is one."""
 
     @property
@@ -46,7 +46,7 @@ class Facts:
 
 
 def feature_values(
-    selection: Selection, facts: Facts, catalog: Catalog, text: bool = True
+    selection: Selection, facts: Facts, catalog: ItemAttributes, text: bool = True
 ) -> dict[str, Array]:
     """With `text`, a session that holds text ids is text. Without, those entries are padding."""
     values = {}
@@ -68,7 +68,7 @@ def _rate(rate: Rate, totals: Mapping[str, Array]) -> Array:
     return rates
 
 
-def _session(session: Session, facts: Facts, catalog: Catalog, text: bool) -> Array:
+def _session(session: Session, facts: Facts, catalog: ItemAttributes, text: bool) -> Array:
     recent = facts.recent[session.action]
     entries, filled = recent.entries[..., : session.length], recent.filled[..., : session.length]
     if session.attribute:
@@ -97,7 +97,7 @@ def _entry_values(value: str, entries: Array, now: float | Array) -> Array:
 
 
 def _attribute(
-    session: Session, items: Array, filled: Array, texts: Texts, catalog: Catalog
+    session: Session, items: Array, filled: Array, texts: Texts, catalog: ItemAttributes
 ) -> Array:
     name = str(session.attribute)
     ids = as_ids(spelled(items[filled], texts)) if texts else items[filled]

@@ -63,7 +63,7 @@ class Part(Protocol):
 
 
 @dataclass(frozen=True)
-class Layout:
+class ColumnRoles:
     """What a file without names of its own says about its columns."""
 
     features: tuple[str, ...] | None = None
@@ -73,7 +73,7 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class Source:
+class OpenFile:
     """One open file."""
 
     name: str
@@ -82,7 +82,7 @@ class Source:
     size: float
     parts: Callable[[], Iterator[Part]]
     rows: int | None = None
-    layout: Layout = field(default_factory=Layout)
+    layout: ColumnRoles = field(default_factory=ColumnRoles)
     separator: str | None = None
     decimal: str | None = None
     quotes: bool = True

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shortlist.errors import InputError, some
+from shortlist.errors import InputError, preview
 from shortlist.files.options import Options
 from shortlist.files.times import TIME, as_times
 from shortlist.inputs.frame import Arrow
@@ -78,7 +78,7 @@ def _checked(cast: Callable[[Arrow], Arrow], column: Arrow, kind: Arrow, name: s
         except _FAILURES:
             high = middle
     found = column[low].as_py() if len(column) else str(column.type)
-    reason = f"expected {_expected(kind)}, found {some([found])}; {_advice(found, kind)}"
+    reason = f"expected {_expected(kind)}, found {preview([found])}; {_advice(found, kind)}"
     raise InputError(reason, low if len(column) else None, name)
 
 

@@ -6,8 +6,8 @@ import re
 from pathlib import Path
 from urllib.parse import unquote
 
-from shortlist.errors import InputError, some
-from shortlist.files.chunks import Source, reading
+from shortlist.errors import InputError, preview
+from shortlist.files.chunks import OpenFile, reading
 from shortlist.files.formats.csv import open_delimited
 from shortlist.files.formats.jsonl import open_jsonlines
 from shortlist.files.formats.libsvm import open_svmlight
@@ -41,7 +41,7 @@ def find_files(path: Path) -> list[Path]:
     if not found:
         raise InputError(f"found no data file at {path}; give a local file, a folder or a glob")
     if empty and empty != found:
-        names = some(sorted(file.name for file in empty))
+        names = preview(sorted(file.name for file in empty))
         logging.getLogger(__name__).warning(f"{path}: skipping the empty files {names}")
         found -= empty
     return sorted(found, key=lambda file: re.sub(r"\d+", lambda n: n[0].zfill(24), str(file)))
@@ -65,7 +65,7 @@ def partitions(file: Path, root: Path) -> dict[str, str | None]:
     return {k: None if v == "__HIVE_DEFAULT_PARTITION__" else unquote(v) for k, v in pairs}
 
 
-def open_file(path: Path, options: Options) -> Source:
+def open_file(path: Path, options: Options) -> OpenFile:
     match options.format or SUFFIXES.get(plain_suffix(path)) or _by_content(path, options):
         case "parquet":
             return open_parquet(path)

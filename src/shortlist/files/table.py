@@ -9,8 +9,8 @@ from typing import TypeVar
 
 import pyarrow as pa
 
-from shortlist.errors import InputError, some, twins
-from shortlist.files.chunks import Chunk, Loader, Part, Source, Types, batch_of
+from shortlist.errors import InputError, preview, repeated
+from shortlist.files.chunks import Chunk, Loader, OpenFile, Part, Types, batch_of
 from shortlist.files.convert import TEXT, convert, input_type
 from shortlist.files.discovery import find_files, open_file, partitions
 from shortlist.files.formats.parquet import open_memory
@@ -41,7 +41,11 @@ class Table:
     """Can be read any number of times, and gives the same chunks each time."""
 
     def __init__(
-        self, name: str, sources: Sequence[Source], constants: Sequence[Constants], options: Options
+        self,
+        name: str,
+        sources: Sequence[OpenFile],
+        constants: Sequence[Constants],
+        options: Options,
     ) -> None:
         self.name, self.sources, self._options = name, sources, options
         self._constants = [
@@ -74,7 +78,7 @@ class Table:
         if found is None:
             raise InputError(
                 f"{self.name}: expected a column {name!r}{purpose and ' for ' + purpose}, "
-                f"found {some(self.names, 12)}"
+                f"found {preview(self.names, 12)}"
             )
         return found
 
@@ -117,17 +121,20 @@ class Table:
                 yield _Typed(part, stored, constants, self._options, source.decimal)
 
 
-def _common_schema(sources: Sequence[Source], constants: Sequence[Constants]) -> Arrow:
+def _common_schema(sources: Sequence[OpenFile], constants: Sequence[Constants]) -> Arrow:
     schemas = [
         pa.schema([*source.schema, *((key, TEXT) for key in pairs)], source.schema.metadata)
         for source, pairs in zip(sources, constants, strict=True)
     ]
     for source, schema in zip(sources, schemas, strict=True):
-        if twice := twins(schema.names):
-            raise InputError(f"{source.name}: found duplicate columns {some(twice)}; rename them")
+        if twice := repeated(schema.names):
+            raise InputError(
+                f"{source.name}: found duplicate columns {preview(twice)}; rename them"
+            )
         if odd := set(schema.names) ^ set(schemas[0].names):
             raise InputError(
-                f"{source.name} and {sources[0].name} differ in the columns {some(sorted(odd))}; "
+                f"{source.name} and {sources[0].name} differ in the "
+                f"columns {preview(sorted(odd))}; "
                 "give files with the same columns"
             )
     try:

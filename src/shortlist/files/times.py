@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shortlist.errors import InputError, some
+from shortlist.errors import InputError, preview
 from shortlist.files.options import Options
 from shortlist.inputs.frame import Array, Arrow
 
@@ -49,7 +49,7 @@ def as_times(column: Arrow, name: str, options: Options) -> Arrow:
         try:
             time = datetime.strptime(str(value), pattern) if pattern else _parse(str(value))
         except ValueError as error:
-            reason = f"expected a time, found {some([value])} ({str(error)[:120]}); "
+            reason = f"expected a time, found {preview([value])} ({str(error)[:120]}); "
             advice = "write it as 2024-01-31T09:30:00Z, or give a --time-format such as %d/%m/%Y"
             row = pc.index(distinct.indices, index).as_py()
             raise InputError(reason + advice, row, name) from None

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shortlist.errors import InputError, some
+from shortlist.errors import InputError, preview
 from shortlist.inputs.casts import as_numbers
 from shortlist.inputs.frame import Column, Frame
 from shortlist.schema import Input, Schema, Scope, fold
@@ -41,7 +41,7 @@ class Names:
     def find(self, name: str) -> int | None:
         found = self._exact.get(name) or self._folded.get(fold(name))
         if found and len(found) > 1:
-            twins = some(self._names[position] for position in found)
+            twins = preview(self._names[position] for position in found)
             raise InputError(
                 f"expected one column, found duplicates: {twins}; keep one", column=name
             )
@@ -60,10 +60,14 @@ def bind(schema: Schema, candidates: Frame, context: Frame, by_id: frozenset[Sco
     names = [spec.name for spec in schema.inputs]
     shared = Names(context.names or (), names).positions(schema.inputs)
     if unknown := [n for at, n in enumerate(context.names or ()) if at not in shared.values()]:
-        raise InputError(f"context has {some(unknown)}, but the model's inputs are {some(names)}")
+        raise InputError(
+            f"context has {preview(unknown)}, but the model's inputs are {preview(names)}"
+        )
     named = Names(candidates.names or (), names).positions(schema.inputs)
     if twice := shared.keys() & named.keys():
-        raise InputError(f"{some(sorted(twice))} given both as a column and in context; keep one")
+        raise InputError(
+            f"{preview(sorted(twice))} given both as a column and in context; keep one"
+        )
 
     given = shared.keys() | named.keys()
     stored = frozenset(
@@ -74,8 +78,8 @@ def bind(schema: Schema, candidates: Frame, context: Frame, by_id: frozenset[Sco
         return Binding(_by_position(wanted, candidates), shared, stored)
     if not schema.named and len(named) < len(wanted) == candidates.width:
         raise InputError(
-            f"the model has no feature names, and the columns {some(candidates.names)} only "
-            f"partly match its numbering {some(names)}; pass a bare matrix, or rename them all"
+            f"the model has no feature names, and the columns {preview(candidates.names)} only "
+            f"partly match its numbering {preview(names)}; pass a bare matrix, or rename them all"
         )
     if missing := [spec for spec in wanted if spec.used and spec.name not in named]:
         raise InputError(_missing(missing, candidates.names, by_id))
@@ -91,7 +95,7 @@ def _by_position(wanted: Sequence[Input], frame: Frame) -> dict[str, int]:
         width += spec.width
     if width != frame.width:
         raise InputError(
-            f"expected {width} columns ({some(positions)}), found {frame.width}; "
+            f"expected {width} columns ({preview(positions)}), found {frame.width}; "
             "give them in that order, or by name"
         )
     return positions
@@ -107,8 +111,8 @@ def _missing(missing: Sequence[Input], found: Sequence[str], by_id: frozenset[Sc
     }[scope]
     if scope in by_id:
         advice = f"send all of the {scope} profile, or none of it to use the stored one"
-    names = some(spec.name for spec in missing)
-    columns = some(found) or "none"
+    names = preview(spec.name for spec in missing)
+    columns = preview(found) or "none"
     return f"missing {len(missing)} of the inputs: {names}; found the columns {columns}; {advice}"
 
 

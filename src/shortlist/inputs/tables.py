@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from shortlist.errors import InputError, some
+from shortlist.errors import InputError, preview
 from shortlist.inputs.casts import as_numbers, as_text
 from shortlist.inputs.columns import as_column, from_arrow, plain_numbers
 from shortlist.inputs.frame import EMPTY, Column, Frame, Levels
@@ -89,7 +89,7 @@ def _from_rows(rows: Sequence[Any]) -> Frame:
                 f"expected every row as a list or every row as a dict, found {found}", index
             )
         if by_name and row.keys() != first.keys():
-            odd = some(row.keys() ^ first.keys())
+            odd = preview(row.keys() ^ first.keys())
             raise InputError(
                 f"has other names than row 0 ({odd}); give a missing value as null", index
             )

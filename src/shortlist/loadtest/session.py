@@ -21,7 +21,7 @@ ASK_SECONDS = 10.0
 
 
 @dataclass(frozen=True)
-class Plan:
+class LoadPlan:
     loads: tuple[Load, ...]
     """Run in turn. A search takes one, and varies its rate."""
     search: bool = False
@@ -41,7 +41,7 @@ class Plan:
 def load_test(
     connection: Connection,
     workload: Workload,
-    plan: Plan,
+    plan: LoadPlan,
     announce: Callable[[Load], object] = lambda load: None,
 ) -> Report:
     started = f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC"

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from shortlist.errors import ModelError, some
+from shortlist.errors import ModelError, preview
 from shortlist.pipeline.expression import Expression, parse_expression
 
 PIPELINE_FILE = "pipeline.toml"
@@ -115,11 +115,11 @@ def _stage(entry: _Entry, earlier: list[str]) -> Stage:
     if entry.model is not None or entry.blend is None:
         raise ModelError("expected either model or blend")
     if extra := entry.model_fields_set - {"name", "blend", "keep"}:
-        raise ModelError(f"{some(sorted(extra))} applies to a model, not to a blend")
+        raise ModelError(f"{preview(sorted(extra))} applies to a model, not to a blend")
     blend = parse_expression(entry.blend)
     if unknown := {stage for stage, _ in blend.references}.difference(earlier):
         raise ModelError(
-            f"the blend uses {some(sorted(unknown))}, but the earlier stages are "
-            f"{some(earlier, MAX_STAGES) or 'none'}"
+            f"the blend uses {preview(sorted(unknown))}, but the earlier stages are "
+            f"{preview(earlier, MAX_STAGES) or 'none'}"
         )
     return BlendStage(name, entry.keep, blend)

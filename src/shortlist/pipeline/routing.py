@@ -14,12 +14,12 @@ from shortlist.inputs.frame import EMPTY, Array, Frame
 from shortlist.inputs.request import Request
 from shortlist.pipeline.union import Union, width
 from shortlist.runtime.model import LAYOUTS
-from shortlist.runtime.profiles.plans import Plan, make_plan
+from shortlist.runtime.profiles.plans import ProfilePlan, make_plan
 from shortlist.schema import Input, Schema
 
 
 @dataclass(frozen=True)
-class Route:
+class StageColumns:
     names: tuple[str, ...] | None
     """For the candidates' columns, with "" for those of other stages. None leaves them bare."""
     vectors: tuple[tuple[Input, int], ...] = ()
@@ -43,7 +43,7 @@ class Router:
     def __init__(self, union: Union, models: Mapping[str, Schema]) -> None:
         self._routes = lru_cache(LAYOUTS)(partial(_routes, union, models))
 
-    def route(self, request: Request) -> tuple[Request, Mapping[str, Route]]:
+    def route(self, request: Request) -> tuple[Request, Mapping[str, StageColumns]]:
         """The request, checked against all stages before one runs, and each stage's way into it."""
         plan, routes = self._routes(
             request.candidates.names,
@@ -75,9 +75,9 @@ def _routes(
     shared: tuple[str, ...],
     has_ids: bool,
     has_user: bool,
-) -> tuple[Plan | None, dict[str, Route]]:
+) -> tuple[ProfilePlan | None, dict[str, StageColumns]]:
     if names is None and not shared and _alike(union, models, columns):
-        return None, dict.fromkeys(models, Route(None))
+        return None, dict.fromkeys(models, StageColumns(None))
     plan = make_plan(union.schema, names, columns, shared, has_ids, has_user)
     columns += plan.item_key is not None
     return plan, {
@@ -98,7 +98,7 @@ def _alike(union: Union, models: Mapping[str, Schema], columns: int) -> bool:
 
 def _route(
     schema: Schema, sources: tuple[str, ...], binding: Binding, columns: int, *, bare: bool
-) -> Route:
+) -> StageColumns:
     pairs = list(zip(schema.inputs, sources, strict=True))
     given = binding.candidates.keys() | binding.context.keys()
     # Part of a profile, sent for another stage, must not stop this one from using its table.
@@ -114,7 +114,7 @@ def _route(
         else:
             names[binding.candidates[source]] = spec.name
     shown = tuple(names) if any(names) or vectors else ()
-    return Route(shown, tuple(vectors), tuple(context))
+    return StageColumns(shown, tuple(vectors), tuple(context))
 
 
 def _select(context: Frame, positions: Mapping[str, int]) -> Frame:

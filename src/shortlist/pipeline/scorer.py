@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from shortlist.errors import InputError, ModelError, some
+from shortlist.errors import InputError, ModelError, preview
 from shortlist.inputs.frame import Array, Column
 from shortlist.inputs.request import Request
 from shortlist.pipeline.cascade import Cascade
@@ -148,5 +148,5 @@ def _check_outputs(declaration: Declaration, models: Mapping[ModelStage, Schema]
             if name in undecided if output is None else output not in known:
                 raise ModelError(
                     f"stage {stage.name!r}: expected one of the outputs of {name!r} "
-                    f"({some(known, 20) or 'a blend has none'}), found {output or 'none named'}"
+                    f"({preview(known, 20) or 'a blend has none'}), found {output or 'none named'}"
                 )

@@ -6,7 +6,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from shortlist.errors import InputError, some
+from shortlist.errors import InputError, preview
 from shortlist.inputs.frame import Array, Column
 from shortlist.inputs.request import Arguments, Request, as_request
 from shortlist.results import Ranking, Scores, rank
@@ -14,7 +14,7 @@ from shortlist.runtime.bundle import Bundle
 from shortlist.runtime.engine import Batch, StoredScope, open_engine
 from shortlist.runtime.profiles.encoding import Encoder
 from shortlist.runtime.profiles.lookup import Found, find_fresh, find_stored, find_user
-from shortlist.runtime.profiles.plans import Plan, make_plan
+from shortlist.runtime.profiles.plans import ProfilePlan, make_plan
 from shortlist.runtime.profiles.table import open_tables
 from shortlist.schema import Id
 
@@ -89,12 +89,12 @@ class Model:
         unknown = [name for name in names if name not in self.attribute_names]
         if unknown or "item" not in self.tables:
             raise InputError(
-                f"the model keeps no item attribute {some(unknown)}, only "
-                f"{some(self.attribute_names, 20) or 'none'}; compile it with --attributes"
+                f"the model keeps no item attribute {preview(unknown)}, only "
+                f"{preview(self.attribute_names, 20) or 'none'}; compile it with --attributes"
             )
         return self.tables["item"].attributes_of(names, ids)
 
-    def _evaluate_with_profiles(self, request: Request, plan: Plan) -> Scores:
+    def _evaluate_with_profiles(self, request: Request, plan: ProfilePlan) -> Scores:
         user, items = self._user(request, plan), self._items(request, plan)
         batch = Batch(
             request.rows,
@@ -114,12 +114,12 @@ class Model:
             unknown=user.unknown + items.unknown,
         )
 
-    def _user(self, request: Request, plan: Plan) -> Found:
+    def _user(self, request: Request, plan: ProfilePlan) -> Found:
         if request.user is None or "user" not in plan.binding.stored:
             return Found(None, fresh=int("user" in self.tables))
         return find_user(self.tables["user"], request.user)
 
-    def _items(self, request: Request, plan: Plan) -> Found:
+    def _items(self, request: Request, plan: ProfilePlan) -> Found:
         items = request.items
         if self._encode_items is None:
             return Found(None)

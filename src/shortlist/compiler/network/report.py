@@ -7,11 +7,11 @@ import onnx_ir as ir
 from shortlist.compiler.network.analysis.costs import is_stored, multiply_adds
 from shortlist.compiler.network.analysis.network import Network, obstacles
 from shortlist.compiler.network.analysis.trace import Trace
-from shortlist.compiler.network.passes.choose_cached import Table
+from shortlist.compiler.network.passes.choose_cached import CachedTensor
 from shortlist.compiler.network.passes.fuse_attention import Fusion
 from shortlist.compiler.network.plan import Plan, plain_cut
 from shortlist.compiler.network.terms.term import STORED, Term, ordered
-from shortlist.errors import some
+from shortlist.errors import preview
 
 _KINDS = {
     "input": "input",
@@ -25,7 +25,7 @@ MOST = 8
 
 
 def describe(
-    network: Network, plan: Plan, tables: Sequence[Table], fusion: Fusion | None
+    network: Network, plan: Plan, tables: Sequence[CachedTensor], fusion: Fusion | None
 ) -> dict[str, str]:
     facts = {"Plan": plan.title}
     if network.trace.single:
@@ -84,7 +84,7 @@ def _reasons(network: Network, plan: Plan, online: Sequence[Term]) -> Iterable[s
 
 def _name(term: Term) -> str:
     inputs = (part.detail.name for part in ordered([term]) if part.op == "input")
-    return f"{_kind(term)} of {term.size} {term.dtype} from {some(inputs, 3)}"
+    return f"{_kind(term)} of {term.size} {term.dtype} from {preview(inputs, 3)}"
 
 
 def _kind(term: Term) -> str:

@@ -26,7 +26,7 @@ from shortlist.runtime.engine import StoredScope, open_engine
 from shortlist.runtime.profiles.encoding import Encoder, column_position, read_ids
 from shortlist.runtime.profiles.ids import Ids, joined
 from shortlist.runtime.profiles.index import Index, build_index
-from shortlist.runtime.profiles.table import TableWriter, folder_name
+from shortlist.runtime.profiles.table import ProfileTableWriter, folder_name
 from shortlist.schema import Input, Key
 
 
@@ -40,7 +40,7 @@ class Encoded:
 
 
 @dataclass(frozen=True)
-class Step:
+class PieceEncoder:
     """Encodes one piece of a table. It can be pickled, to run on another machine."""
 
     bundle: Bundle
@@ -53,7 +53,7 @@ class Step:
         return Encoder(open_engine(self.bundle), self.bundle.schema, self.scope, self.key)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Step, (self.bundle, self.scope, self.key, self.attributes)
+        return PieceEncoder, (self.bundle, self.scope, self.key, self.attributes)
 
     def __call__(self, piece: Chunk) -> Encoded:
         place = Place(piece.file, piece.rows, piece.lines)
@@ -67,9 +67,9 @@ class Step:
 class TableBuilder:
     """Writes the table of one scope into a bundle's folder."""
 
-    def __init__(self, step: Step, folder: Path) -> None:
+    def __init__(self, step: PieceEncoder, folder: Path) -> None:
         self._step = step
-        self._writer = TableWriter(folder / folder_name(step.scope))
+        self._writer = ProfileTableWriter(folder / folder_name(step.scope))
         self._ids: list[Ids] = []
         self._places: list[Place] = []
 
@@ -123,7 +123,7 @@ class TableBuilder:
 
 def store_profiles(bundle: Bundle, source: Profiles, folder: Path, mapper: Mapper | None) -> Bundle:
     """Write the table into `folder`, and return the bundle with it."""
-    step = Step(bundle, source.scope, source.key, source.attributes)
+    step = PieceEncoder(bundle, source.scope, source.key, source.attributes)
     default = None if source.default is None else _default(step, source.default)
     builder = TableBuilder(step, folder)
     builder.add(source.table, mapper)
@@ -140,7 +140,7 @@ def _written_as_floats(ids: Ids) -> bool:
     return bool(pc.all(pc.match_substring_regex(ids, r"^-?\d+\.0+$")).as_py())
 
 
-def _default(step: Step, table: files.Table) -> dict[str, Array]:
+def _default(step: PieceEncoder, table: files.Table) -> dict[str, Array]:
     try:
         row = table.read(table.types_for(step.bundle.schema.scoped(step.scope)))
         if row.num_rows != 1:

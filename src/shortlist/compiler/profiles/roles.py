@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from shortlist.errors import InputError, some
+from shortlist.errors import InputError, preview
 from shortlist.inputs.binding import Names
 from shortlist.inputs.frame import Frame
 from shortlist.schema import Input, Scope
@@ -22,7 +22,7 @@ class Roles:
         shared = Names(self.context, names).positions(inputs)
         if unknown := [name for at, name in enumerate(self.context) if at not in shared.values()]:
             raise InputError(
-                f"context names {some(unknown)}, but the model's inputs are {some(names)}"
+                f"context names {preview(unknown)}, but the model's inputs are {preview(names)}"
             )
         scopes: dict[str, Scope] = dict.fromkeys(shared, "context")
         tables: dict[Scope, Frame | None] = {"user": self.users, "item": self.items}
@@ -32,12 +32,12 @@ class Roles:
             found = Names(table.names or (), names).positions(inputs).keys() - shared.keys()
             if not found:
                 raise InputError(
-                    f"no column of the {scope}s table ({some(table.names or ())}) is named like "
-                    f"an input of the model ({some(names)}); rename the columns"
+                    f"no column of the {scope}s table ({preview(table.names or ())}) is named like "
+                    f"an input of the model ({preview(names)}); rename the columns"
                 )
             if both := found & scopes.keys():
                 raise InputError(
-                    f"{some(sorted(both))} is in both users and items; rename one column"
+                    f"{preview(sorted(both))} is in both users and items; rename one column"
                 )
             scopes.update(dict.fromkeys(found, scope))
         return tuple(replace(spec, scope=scopes.get(spec.name, "candidate")) for spec in inputs)

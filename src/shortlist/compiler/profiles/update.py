@@ -6,7 +6,7 @@ from typing import cast
 
 import numpy as np
 
-from shortlist.compiler.profiles.builder import Step, TableBuilder
+from shortlist.compiler.profiles.builder import PieceEncoder, TableBuilder
 from shortlist.compiler.profiles.source import open_keyed
 from shortlist.errors import InputError
 from shortlist.files import Options
@@ -15,7 +15,7 @@ from shortlist.inputs.frame import Array, take
 from shortlist.progress import progress
 from shortlist.runtime.bundle import Bundle, read_bundle, staged, write_bundle
 from shortlist.runtime.engine import StoredScope
-from shortlist.runtime.profiles.table import Table, open_tables
+from shortlist.runtime.profiles.table import ProfileTable, open_tables
 from shortlist.schema import DataType, Input
 
 COPY_BYTES = 1 << 24
@@ -59,15 +59,15 @@ def update(
     return Path(output)
 
 
-def _step(bundle: Bundle, scope: StoredScope, old: Table) -> Step:
+def _step(bundle: Bundle, scope: StoredScope, old: ProfileTable) -> PieceEncoder:
     attributes = tuple(
         Input(name, cast(DataType, array.dtype.name), array.shape[1:])
         for name, array in old.attributes.arrays.items()
     )
-    return Step(bundle, scope, getattr(bundle.schema, f"{scope}_key").column, attributes)
+    return PieceEncoder(bundle, scope, getattr(bundle.schema, f"{scope}_key").column, attributes)
 
 
-def _copy(old: Table, rows: Array, builder: TableBuilder) -> None:
+def _copy(old: ProfileTable, rows: Array, builder: TableBuilder) -> None:
     """The rows are checked on the way, so that damage never gets a fresh checksum."""
     step = max(1, COPY_BYTES * old.layout.count // old.layout.size)
     with progress("Copying the other rows", len(rows)) as advance:

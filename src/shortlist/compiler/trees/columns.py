@@ -8,7 +8,7 @@ from shortlist.compiler.trees.forest import KEY_MULTIPLIER, ZERO_BAND, Combinati
 from shortlist.inputs.frame import Array
 from shortlist.runtime.engine import StoredScope
 from shortlist.runtime.kernels.binning import LAST_BIN, MOST_BORDERS, TOP, Search
-from shortlist.runtime.kernels.lookups import CHUNK, Lookup
+from shortlist.runtime.kernels.lookups import CHUNK, BinLookup
 from shortlist.schema import Scope
 
 _BAND = np.array([np.nextafter(-ZERO_BAND, -1), ZERO_BAND])
@@ -17,7 +17,7 @@ _BITS = 7
 """Category tests per byte. The eighth bit is the sign."""
 
 
-class Columns:
+class BinColumns:
     """`tests` has a row for each of the forest's: column, border and mask."""
 
     def __init__(self, forest: Forest, scopes: Sequence[Scope]) -> None:
@@ -25,7 +25,7 @@ class Columns:
         self.count = 0
         self.tests = np.zeros((len(forest.tests.feature), 3), np.int32)
         self.searches: list[Search] = []
-        self.lookups: list[Lookup] = []
+        self.lookups: list[BinLookup] = []
         self.stored: dict[StoredScope, tuple[int, int]] = {}
         self._codings = {coding.input: index for index, coding in enumerate(forest.codings)}
 
@@ -92,7 +92,9 @@ class Columns:
             bins[np.searchsorted(keys, members.keys), at] ^= value
         hashed = keys.view(np.uint64) * KEY_MULTIPLIER * KEY_MULTIPLIER
         first = self._take(bins.shape[1])
-        self.lookups.append(Lookup((self._codings[feature],), self.tests[:0], hashed, bins, first))
+        self.lookups.append(
+            BinLookup((self._codings[feature],), self.tests[:0], hashed, bins, first)
+        )
         self._set(tests, first + column, 1, -1 if per_byte == 1 else 1 << bit)
 
     def _look_up_combination(
@@ -110,7 +112,7 @@ class Columns:
             codings = tuple(self._codings[feature] for feature in combination.inputs)
             table = np.column_stack(bins).astype(np.uint8)
             bits = self.tests[list(combination.tests)]
-            self.lookups.append(Lookup(codings, bits, combination.keys, table, first))
+            self.lookups.append(BinLookup(codings, bits, combination.keys, table, first))
 
     def _set(self, tests: Array, *fields: Array | int) -> None:
         for index, field in enumerate(fields):

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from shortlist.compiler.trees.columns import Columns
+from shortlist.compiler.trees.columns import BinColumns
 from shortlist.compiler.trees.forest import Forest
 from shortlist.compiler.trees.groups import group_trees
 from shortlist.runtime.trees.tables import Tables
@@ -18,7 +18,7 @@ _SENTINEL = 1e30
 
 def lower(forest: Forest, inputs: Sequence[Input]) -> tuple[Tables, Schema]:
     """`inputs` are the forest's, with their scopes."""
-    columns = Columns(forest, [spec.scope for spec in inputs])
+    columns = BinColumns(forest, [spec.scope for spec in inputs])
     linear = sorted({int(f) for tree in forest.trees if tree.linear for f in tree.linear.feature})
     grouped = group_trees(forest, columns.tests, linear)
     largest = max((len(tree.leaves) for tree in forest.trees), default=0)

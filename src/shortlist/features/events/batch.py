@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from shortlist.errors import InputError, some
+from shortlist.errors import InputError, preview
 from shortlist.features.declarations import Counter, Declarations
 from shortlist.features.events.times import as_seconds, check_times
 from shortlist.features.state.keys import ABSENT, Texts, as_codes, code_of, plain_action, spelled
@@ -96,7 +96,7 @@ def number_fields(declarations: Declarations) -> list[str]:
     return sorted(summed.union(FEEDBACK if declarations.session else ()))
 
 
-class Columns:
+class EventColumns:
     """A table's columns by name."""
 
     def __init__(self, frame: Frame) -> None:
@@ -109,14 +109,14 @@ class Columns:
     def require(self, name: str) -> Column:
         column = self.get(name) if self._frame.rows else np.empty(0, np.int64)
         if column is None:
-            found = some(self._frame.names or (), 12) or "no names"
+            found = preview(self._frame.names or (), 12) or "no names"
             raise InputError(f"expected {name!r} in every event, found {found}")
         return column
 
 
 def read_events(frame: Frame, declarations: Declarations) -> Events:
     """Raises InputError for the first bad cell, so that a batch is taken whole or not at all."""
-    columns, everything = Columns(frame), declarations.everything
+    columns, everything = EventColumns(frame), declarations.everything
     times = as_seconds(columns.require("time"))
     check_times(times)
     spellings: dict[str, dict[int, str]] = {name: {} for name in _REQUIRED}

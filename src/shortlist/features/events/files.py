@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from xxhash import xxh3_128_hexdigest
 
-from shortlist.errors import InputError, some
+from shortlist.errors import InputError, preview
 from shortlist.features.declarations import Declarations
 from shortlist.features.events.batch import Events, joined, key_fields, number_fields, read_events
 from shortlist.features.events.times import LAST_TIME
@@ -46,7 +46,9 @@ class EventFile:
         self._numbers = number_fields(declarations)
         fields = dict.fromkeys(("id", "time", *key_fields(declarations), *self._numbers))
         if unknown := reading.columns.keys() - fields:
-            raise InputError(f"--column takes {some(fields, 20)}, found {some(sorted(unknown))}")
+            raise InputError(
+                f"--column takes {preview(fields, 20)}, found {preview(sorted(unknown))}"
+            )
         expect = (*fields, *_OTHER_NAMES.values(), *reading.columns.values())
         self.table = table = open_table(path, replace(reading.options, expect=expect))
         if partial:
@@ -73,7 +75,7 @@ class EventFile:
                 advice = ", or a column for each with --action" if name == "action" else ""
                 raise InputError(
                     f"{self.table.name}: expected a column {name!r}, found "
-                    f"{some(self.table.names, 12)}; name it with --column {name}=COLUMN{advice}"
+                    f"{preview(self.table.names, 12)}; name it with --column {name}=COLUMN{advice}"
                 )
 
     @property

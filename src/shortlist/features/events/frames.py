@@ -6,7 +6,7 @@ from datetime import datetime
 from itertools import chain
 from typing import Any
 
-from shortlist.errors import InputError, TooLargeError, some
+from shortlist.errors import InputError, TooLargeError, preview
 from shortlist.features.events.times import moments
 from shortlist.inputs.columns import as_column
 from shortlist.inputs.frame import EMPTY, Column, Frame, Unreadable
@@ -45,7 +45,7 @@ def event_frame(events: Any) -> Frame:
 def _from_dicts(events: Sequence[Any]) -> Frame:
     if not all(issubclass(kind, Mapping) for kind in set(map(type, events))):
         row = next(at for at, event in enumerate(events) if not isinstance(event, Mapping))
-        raise InputError(f"expected an event as a dict, found {some([events[row]])}", row)
+        raise InputError(f"expected an event as a dict, found {preview([events[row]])}", row)
     names = dict.fromkeys(chain.from_iterable(events))
     if "fields" in names:
         events = [_flat(event, row) for row, event in enumerate(events)]
@@ -61,7 +61,7 @@ def _from_dicts(events: Sequence[Any]) -> Frame:
 def _flat(event: Mapping[str, Any], row: int) -> Mapping[str, Any]:
     fields = event.get("fields") or {}
     if not isinstance(fields, Mapping):
-        raise InputError(f"expected a dict, found {some([fields])}", row, "fields")
+        raise InputError(f"expected a dict, found {preview([fields])}", row, "fields")
     return {**fields, **{name: value for name, value in event.items() if name != "fields"}}
 
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from shortlist.errors import InputError
 from shortlist.features.declarations import Declarations
-from shortlist.features.events.batch import Columns, amounts_of, key_fields, number_fields
+from shortlist.features.events.batch import EventColumns, amounts_of, key_fields, number_fields
 from shortlist.features.events.times import as_seconds
 from shortlist.features.logs.columns import id_text
 from shortlist.features.logs.writer import Spool
@@ -44,7 +44,7 @@ def _tables(declarations: Declarations, batches: list[Frame]) -> Iterator[tuple[
 
 
 def _table(declarations: Declarations, batch: Frame) -> Arrow:
-    columns = Columns(batch)
+    columns = EventColumns(batch)
     table = {"time": as_seconds(columns.require("time"))}
     for name in number_fields(declarations):
         table[name] = amounts_of(columns.get(name), name, batch.rows)

@@ -6,13 +6,13 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from shortlist.errors import InputError, some
+from shortlist.errors import InputError, preview
 from shortlist.features.declarations import Declarations, Selection, Session
 from shortlist.features.events.batch import find_field
 from shortlist.features.item_attributes import attribute_codes
 from shortlist.features.serving.matching import accepted_ids, live_inputs
 from shortlist.features.state.keys import ABSENT, as_codes, code_of
-from shortlist.features.values import Catalog
+from shortlist.features.values import ItemAttributes
 from shortlist.inputs.binding import Names, column_at
 from shortlist.inputs.frame import EMPTY, Array, Frame
 from shortlist.inputs.request import Request
@@ -35,10 +35,10 @@ class Gaps:
     by_position: tuple[Input, ...] | None
     """What the columns of a bare matrix are."""
 
-    def codes(self, request: Request, catalog: Catalog) -> dict[str, Array]:
+    def codes(self, request: Request, catalog: ItemAttributes) -> dict[str, Array]:
         return {name: self._codes(name, request, catalog) for name in self.selection.fields}
 
-    def _codes(self, name: str, request: Request, catalog: Catalog) -> Array:
+    def _codes(self, name: str, request: Request, catalog: ItemAttributes) -> Array:
         if name == "user" and request.user is not None:
             return np.array(code_of(request.user))
         if name == "item" and request.ids is not None:
@@ -53,7 +53,7 @@ class Gaps:
             return attribute_codes(catalog, name, request.ids)
         counters = [c for by, found in self.selection.counters.items() if name in by for c in found]
         advice = "pass ids" if name == "item" else "pass it as a column or in context"
-        raise InputError(f"the live features {some(counters)} are counted by {name!r}; {advice}")
+        raise InputError(f"the live features {preview(counters)} are counted by {name!r}; {advice}")
 
     def filled(self, request: Request, values: Mapping[str, Array]) -> Request:
         shared, own = {}, {}
@@ -104,7 +104,7 @@ def _counted(values: Array, spec: Input) -> Array:
 class Filler:
     """For one model or pipeline. It holds on to neither, so that a retired version is freed."""
 
-    def __init__(self, declarations: Declarations, schema: Schema, catalog: Catalog) -> None:
+    def __init__(self, declarations: Declarations, schema: Schema, catalog: ItemAttributes) -> None:
         matched = live_inputs(declarations, schema, catalog)
         self._live = {name: spec for name, spec in matched.items() if spec.used}
         self._gaps = lru_cache(LAYOUTS)(partial(_find_gaps, declarations, schema.inputs, matched))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from shortlist.errors import InputError, UnavailableError, some
+from shortlist.errors import InputError, UnavailableError, preview
 from shortlist.features.declarations import Declarations, Selection, Session
 from shortlist.features.events.batch import Events, read_events
 from shortlist.features.events.frames import check_size, loose_column
@@ -17,8 +17,8 @@ from shortlist.features.serving.filling import Filler
 from shortlist.features.serving.messages import Query, Receipt
 from shortlist.features.state.feature_state import Lookup, State
 from shortlist.features.state.keys import ABSENT, as_codes, code_of
-from shortlist.features.state.nonblocking import Reader, Upkeep, Writer
-from shortlist.features.values import Catalog, Facts, feature_values
+from shortlist.features.state.nonblocking import EventWriter, StateReader, Upkeep
+from shortlist.features.values import Facts, ItemAttributes, feature_values
 from shortlist.inputs.frame import Array, Frame
 from shortlist.inputs.request import Request
 from shortlist.results import Scorer
@@ -36,8 +36,11 @@ UNAVAILABLE, COLD_UNAVAILABLE, NO_USER = (
 class LiveFeatures:
     def __init__(self, state: State) -> None:
         self.declarations = state.declarations
-        self._state, self._writer, self._upkeep = state, Writer(state), Upkeep(state)
-        self._hot, self._cold = Reader(state.hot), Reader(state.cold) if state.cold else None
+        self._state, self._writer, self._upkeep = state, EventWriter(state), Upkeep(state)
+        self._hot, self._cold = (
+            StateReader(state.hot),
+            StateReader(state.cold) if state.cold else None,
+        )
         self._fillers: dict[int, Filler] = {}
 
     def filler(self, scorer: Scorer) -> Filler:
@@ -105,11 +108,11 @@ class LiveFeatures:
                 await asyncio.to_thread(part.close)
 
 
-def _query_codes(query: Query, everything: Selection, catalog: Catalog) -> dict[str, Array]:
+def _query_codes(query: Query, everything: Selection, catalog: ItemAttributes) -> dict[str, Array]:
     codes, fields = {}, everything.fields - {"user", "item"}
     if unknown := query.fields.keys() - fields:
-        known = some(sorted(fields), 20) or "no field"
-        raise InputError(f"counters are by {known}, not by {some(sorted(unknown))}")
+        known = preview(sorted(fields), 20) or "no field"
+        raise InputError(f"counters are by {known}, not by {preview(sorted(unknown))}")
     if query.user is not None:
         codes["user"] = np.array(code_of(query.user))
     if query.ids is not None:
@@ -118,7 +121,7 @@ def _query_codes(query: Query, everything: Selection, catalog: Catalog) -> dict[
             codes[name] = attribute_codes(catalog, name, query.ids)
     codes |= {name: _field_codes(name, value) for name, value in query.fields.items()}
     if len(lengths := {len(part) for part in codes.values() if part.ndim}) > 1:
-        raise InputError(f"expected ids and fields of one length, found {some(sorted(lengths))}")
+        raise InputError(f"expected ids and fields of one length, found {preview(sorted(lengths))}")
     return codes
 
 

@@ -6,9 +6,9 @@ from math import prod
 
 import numpy as np
 
-from shortlist.errors import ModelError, some
+from shortlist.errors import ModelError, preview
 from shortlist.features.declarations import Counter, Declarations, Feature, Selection, Session
-from shortlist.features.values import Catalog
+from shortlist.features.values import ItemAttributes
 from shortlist.inputs.binding import Names
 from shortlist.inputs.frame import Array
 from shortlist.schema import Input, Schema, fold
@@ -17,7 +17,9 @@ _ALIKE = 0.85
 """How close two names are before one is taken for a misspelling of the other."""
 
 
-def live_inputs(declarations: Declarations, schema: Schema, catalog: Catalog) -> dict[str, Input]:
+def live_inputs(
+    declarations: Declarations, schema: Schema, catalog: ItemAttributes
+) -> dict[str, Input]:
     """The input that each feature fills, by the feature's name."""
     features, names = declarations.everything.features, [spec.name for spec in schema.inputs]
     places = Names(tuple(features), names).positions(schema.inputs)
@@ -54,7 +56,9 @@ def _check_spelling(inputs: list[str], unused: Collection[str], sent: Collection
             )
 
 
-def _wrong_scope(selection: Selection, spec: Input, schema: Schema, catalog: Catalog) -> str | None:
+def _wrong_scope(
+    selection: Selection, spec: Input, schema: Schema, catalog: ItemAttributes
+) -> str | None:
     if spec.scope in ("user", "item"):
         return (
             f"the model takes it from its table of {spec.scope}s; "
@@ -69,13 +73,13 @@ def _wrong_scope(selection: Selection, spec: Input, schema: Schema, catalog: Cat
     return None
 
 
-def _wrong_shape(feature: Feature, spec: Input, catalog: Catalog) -> str | None:
+def _wrong_shape(feature: Feature, spec: Input, catalog: ItemAttributes) -> str | None:
     shape: tuple[int, ...] = ()
     if isinstance(feature, Session):
         if feature.attribute and feature.attribute not in catalog.attribute_names:
             return (
                 f"expected the item attribute {feature.attribute!r} in the bundle, found "
-                f"{some(catalog.attribute_names, 20) or 'none'}; compile it with --attributes"
+                f"{preview(catalog.attribute_names, 20) or 'none'}; compile it with --attributes"
             )
         shape = (feature.length, *_example(feature, catalog).shape[1:])
     if -1 in spec.shape and len(shape) == len(spec.shape):
@@ -89,7 +93,9 @@ def _sized(shape: tuple[int, ...]) -> str:
     return f"shape {list(shape)}" if shape else "one number"
 
 
-def _wrong_type(feature: Feature, spec: Input, schema: Schema, catalog: Catalog) -> str | None:
+def _wrong_type(
+    feature: Feature, spec: Input, schema: Schema, catalog: ItemAttributes
+) -> str | None:
     if isinstance(feature, Session):
         ids = feature.value == "item" and not feature.attribute
         if ids and schema.item_key is not None and schema.item_key.dtype == "string":
@@ -109,7 +115,7 @@ def _wrong_type(feature: Feature, spec: Input, schema: Schema, catalog: Catalog)
     return f"expected {spec.dtype}, found {'whole numbers' if whole else 'fractions'}"
 
 
-def _example(session: Session, catalog: Catalog) -> Array:
+def _example(session: Session, catalog: ItemAttributes) -> Array:
     none = np.empty(0, np.int64)
     if not session.attribute:
         return none

@@ -23,7 +23,7 @@ _READERS = 8
 _logger = logging.getLogger(__name__)
 
 
-class Reader:
+class StateReader:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._threads = ThreadPoolExecutor(_READERS, "feature-reads")
@@ -65,7 +65,7 @@ class Reader:
         self._threads.shutdown(cancel_futures=True)
 
 
-class Writer:
+class EventWriter:
     """Batches that arrive while one is being written share the next commit."""
 
     def __init__(self, state: State) -> None:

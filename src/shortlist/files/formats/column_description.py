@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from shortlist.errors import InputError, some
-from shortlist.files.chunks import Layout, reading
+from shortlist.errors import InputError, preview
+from shortlist.files.chunks import ColumnRoles, reading
 
 _FEATURES = ("num", "categ", "text", "numvector")
 _ROLES = {
@@ -22,7 +22,7 @@ _ROLES = {
 
 
 @dataclass(frozen=True)
-class Description:
+class ColumnDescription:
     path: Path
     columns: Mapping[int, tuple[str, str]]
     """The type and the name, which may be empty, by position. Columns left out are numbers."""
@@ -30,7 +30,7 @@ class Description:
     def numeric(self, width: int) -> list[int]:
         return [at for at in range(width) if self.columns.get(at, ("num", ""))[0] == "num"]
 
-    def apply(self, width: int, header: Sequence[str] | None) -> tuple[list[str], Layout]:
+    def apply(self, width: int, header: Sequence[str] | None) -> tuple[list[str], ColumnRoles]:
         if max(self.columns, default=0) >= width:
             raise InputError(
                 f"{self.path} describes column {max(self.columns)}, but the rows have only {width}"
@@ -49,7 +49,7 @@ class Description:
                 name = name or (f"{role}_{position}" if role in roles else role)
                 roles.setdefault(role, name)
             names.append(name)
-        return names, Layout(tuple(features), roles.get("label"), roles.get("group_id"))
+        return names, ColumnRoles(tuple(features), roles.get("label"), roles.get("group_id"))
 
 
 def beside(path: Path) -> Path | None:
@@ -59,7 +59,7 @@ def beside(path: Path) -> Path | None:
     return next((candidate for candidate in candidates if candidate.is_file()), None)
 
 
-def read_description(path: Path) -> Description:
+def read_description(path: Path) -> ColumnDescription:
     with reading(path):
         lines = path.read_text("utf-8-sig").splitlines()
     columns = {}
@@ -70,9 +70,9 @@ def read_description(path: Path) -> Description:
         if not position.isdecimal() or kind.lower() not in (*_FEATURES, *_ROLES):
             raise InputError(
                 f"{path}, line {number}: expected a column's index and a type such as Num, Categ, "
-                f"Label, GroupId or Auxiliary, found {some([line])}"
+                f"Label, GroupId or Auxiliary, found {preview([line])}"
             )
         if int(position) in columns:
             raise InputError(f"{path}, line {number}: column {position} is described twice")
         columns[int(position)] = (kind.lower(), name)
-    return Description(path, columns)
+    return ColumnDescription(path, columns)

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from shortlist.errors import InputError
-from shortlist.files.chunks import Chunk, Layout, Loader, Place, Source, Types, batch_of
+from shortlist.files.chunks import Chunk, ColumnRoles, Loader, OpenFile, Place, Types, batch_of
 from shortlist.files.convert import MISSING, TEXT
 from shortlist.files.formats.column_description import beside, read_description
 from shortlist.files.formats.dialect import Dialect, sniff, split
@@ -26,7 +26,7 @@ from shortlist.inputs.frame import Arrow
 _TOTAL = re.compile(r'"?(Grand [Tt]otal|GRAND TOTAL|Totals?|TOTALS?|Sum|SUM):?')
 
 
-def open_delimited(path: Path, options: Options, usual: str) -> Source:
+def open_delimited(path: Path, options: Options, usual: str) -> OpenFile:
     text, whole = head(path, options.encoding), Place(str(path), range(0))
     cd = options.cd or beside(path)
     with whole.located():
@@ -37,9 +37,9 @@ def open_delimited(path: Path, options: Options, usual: str) -> Source:
             names, layout = description.apply(dialect.width, dialect.header)
         elif dialect.header is None:
             names = [str(position) for position in range(dialect.width)]
-            layout = Layout(tuple(names))
+            layout = ColumnRoles(tuple(names))
         else:
-            names, layout = list(dialect.header), Layout()
+            names, layout = list(dialect.header), ColumnRoles()
     # Spreadsheets leave several columns without a name.
     names = [n or (f"column_{at + 1}" if "" in names[:at] else n) for at, n in enumerate(names)]
 
@@ -51,7 +51,7 @@ def open_delimited(path: Path, options: Options, usual: str) -> Source:
     schema = pa.schema([(name, TEXT) for name in names])
     size = path.stat().st_size
     marks = dialect.separator, dialect.decimal, dialect.quotes
-    return Source(str(path), "csv", schema, size, parts, None, layout, *marks)
+    return OpenFile(str(path), "csv", schema, size, parts, None, layout, *marks)
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 
 from shortlist.errors import InputError
-from shortlist.files.chunks import Chunk, Loader, Place, Source, Types, batch_of
+from shortlist.files.chunks import Chunk, Loader, OpenFile, Place, Types, batch_of
 from shortlist.files.convert import TEXT
 from shortlist.files.lines import LONGEST_RECORD, Block, blocks, contents, head
 from shortlist.files.options import Options
@@ -27,7 +27,7 @@ MOST_KEYS = 100_000
 _MISFITS = (pa.ArrowException, OverflowError, TypeError, UnicodeError)
 
 
-def open_jsonlines(path: Path, options: Options) -> Source:
+def open_jsonlines(path: Path, options: Options) -> OpenFile:
     listed = head(path, options.encoding).lstrip().startswith("[")
     read = partial(_listed if listed else blocks, path, options.encoding)
     kinds: dict[str, Arrow] = {}
@@ -44,7 +44,7 @@ def open_jsonlines(path: Path, options: Options) -> Source:
         raise InputError(f"{path}: the file is empty; expected a JSON object on each line")
     schema = pa.schema(kinds.items())
     size = path.stat().st_size
-    return Source(
+    return OpenFile(
         str(path), "jsonl", schema, size, lambda: (_Part(b, schema) for b in read()), total
     )
 

@@ -10,8 +10,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shortlist.errors import InputError, some
-from shortlist.files.chunks import Chunk, Layout, Loader, Place, Source, Types, batch_of, reading
+from shortlist.errors import InputError, preview
+from shortlist.files.chunks import (
+    Chunk,
+    ColumnRoles,
+    Loader,
+    OpenFile,
+    Place,
+    Types,
+    batch_of,
+    reading,
+)
 from shortlist.files.convert import NUMBER, TEXT, convert
 from shortlist.files.lines import Block, blocks, head
 from shortlist.files.options import Options
@@ -28,7 +37,7 @@ _LINE = (
 )
 
 
-def open_svmlight(path: Path, options: Options) -> Source:
+def open_svmlight(path: Path, options: Options) -> OpenFile:
     model = options.model
     if model is None or any(spec.shape for spec in model.inputs):
         raise InputError(
@@ -62,8 +71,8 @@ def open_svmlight(path: Path, options: Options) -> Source:
             raise InputError(f"{path} has {done} rows, but its group sizes add up to {ends[-1]}")
 
     schema = pa.schema([*((name, TEXT) for name in extras), *((name, NUMBER) for name in features)])
-    layout = Layout(features, "label", "qid" if grouped else None)
-    return Source(str(path), "libsvm", schema, path.stat().st_size, parts, None, layout)
+    layout = ColumnRoles(features, "label", "qid" if grouped else None)
+    return OpenFile(str(path), "libsvm", schema, path.stat().st_size, parts, None, layout)
 
 
 def _group_sizes(path: Path) -> list[int] | None:
@@ -73,7 +82,9 @@ def _group_sizes(path: Path) -> list[int] | None:
                 with reading(file):
                     words = file.read_text("utf-8-sig").split()
                 if odd := [word for word in words or [""] if not word.isdecimal()]:
-                    raise InputError(f"{file}: expected the size of each group, found {some(odd)}")
+                    raise InputError(
+                        f"{file}: expected the size of each group, found {preview(odd)}"
+                    )
                 return list(map(int, words))
     return None
 
@@ -119,7 +130,9 @@ def _pairs(text: Arrow) -> tuple[Array, Array, Arrow]:
     sound = pc.match_substring_regex(words, r"^\d{1,15}:[^:]+$")
     if sound.false_count:
         at = pc.index(sound, False).as_py()
-        raise InputError(f"expected index:value, found {some([words[at].as_py()])}", int(rows[at]))
+        raise InputError(
+            f"expected index:value, found {preview([words[at].as_py()])}", int(rows[at])
+        )
     halves = pc.split_pattern(words, ":")
     return rows, pc.list_element(halves, 0).cast(pa.int64()).to_numpy(), pc.list_element(halves, 1)
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shortlist.errors import InputError
-from shortlist.files.chunks import Chunk, Loader, Source, Types, reading
+from shortlist.files.chunks import Chunk, Loader, OpenFile, Types, reading
 from shortlist.files.parallel import chunk_bytes
 from shortlist.inputs.frame import Arrow
 
@@ -19,7 +19,7 @@ MOST_ROWS = 1 << 16
 _LARGE_GROUP_BYTES = 1 << 28
 
 
-def open_parquet(path: Path) -> Source:
+def open_parquet(path: Path) -> OpenFile:
     with reading(path), pq.ParquetFile(path) as file:
         schema, rows = file.schema_arrow, file.metadata.num_rows
     size = path.stat().st_size
@@ -36,7 +36,7 @@ def open_parquet(path: Path) -> Source:
                 yield _RowGroup(path, path.absolute(), index, first, step, size / rows)
             first += group.num_rows
 
-    return Source(str(path), "parquet", schema, size, parts, rows)
+    return OpenFile(str(path), "parquet", schema, size, parts, rows)
 
 
 def footer_of(path: Path) -> Arrow:
@@ -89,7 +89,7 @@ class _RowGroup:
                 )
 
 
-def open_arrow(path: Path) -> Source:
+def open_arrow(path: Path) -> OpenFile:
     with reading(path), pa.OSFile(str(path)) as file:
         schema = pa.ipc.open_file(file).schema
     size = path.stat().st_size
@@ -102,10 +102,10 @@ def open_arrow(path: Path) -> Source:
                 yield from _slices(str(path), data, first, size / count / max(1, len(data)))
                 first += len(data)
 
-    return Source(str(path), "arrow", schema, size, parts)
+    return OpenFile(str(path), "arrow", schema, size, parts)
 
 
-def open_memory(data: Any) -> Source:
+def open_memory(data: Any) -> OpenFile:
     try:
         table = _as_arrow(data)
     except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
@@ -114,7 +114,7 @@ def open_memory(data: Any) -> Source:
             f"found {type(data).__name__} ({str(error)[:200]})"
         ) from None
     name, rows = "the table", table.num_rows
-    return Source(name, "memory", table.schema, rows, lambda: _slices(name, table, 1, 1), rows)
+    return OpenFile(name, "memory", table.schema, rows, lambda: _slices(name, table, 1, 1), rows)
 
 
 def _as_arrow(data: Any) -> Arrow:

@@ -55,7 +55,7 @@ class Search:
 
 
 @dataclass(frozen=True)
-class Source:
+class FloatMatrix:
     """A matrix of floats that a call passes as an argument."""
 
     argument: int
@@ -67,7 +67,7 @@ class Source:
     """It has one row, which stands for all documents."""
 
 
-def binning_step(isa: Isa, source: Source, searches: Sequence[tuple[int, Search]]) -> Step:
+def binning_step(isa: Isa, source: FloatMatrix, searches: Sequence[tuple[int, Search]]) -> Step:
     """Each search comes with the column of the source that it reads."""
     searches = sorted(searches, key=lambda pair: pair[0])
     words = np.zeros((len(searches), _SEARCH_WORDS), np.int64)

@@ -13,7 +13,7 @@ import numpy as np
 from shortlist.inputs.frame import Array
 from shortlist.runtime.kernels.code import I8, I32, I64, Variable, vector
 from shortlist.runtime.kernels.jit import compiled
-from shortlist.runtime.kernels.lookups import KEY_MULTIPLIER, Lookup, words_of_tests
+from shortlist.runtime.kernels.lookups import KEY_MULTIPLIER, BinLookup, words_of_tests
 from shortlist.runtime.kernels.slots import build_slots, find_rows, probe
 from shortlist.runtime.kernels.steps import BINS, BLOCK, VALUES, Step, StepCode
 
@@ -36,7 +36,9 @@ class _Keying:
         return found[found == found.astype(np.int32)]  # type: ignore[no-any-return]
 
 
-def direct_steps(argument: int, numbers: int, lookups: Sequence[Lookup]) -> dict[int, list[Step]]:
+def direct_steps(
+    argument: int, numbers: int, lookups: Sequence[BinLookup]
+) -> dict[int, list[Step]]:
     """The steps of those lookups that suit, by index. `numbers` is an offset into the scratch."""
     by_coding: dict[int, dict[int, _Keying]] = defaultdict(dict)
     for index, lookup in enumerate(lookups):
@@ -66,7 +68,7 @@ def _keying(tests: int) -> _Keying:
     return _Keying(pow(KEY_MULTIPLIER, tests + 2, 2**64), terms)
 
 
-def _step(lookup: Lookup, keying: _Keying, known: Array, numbers: int) -> Step:
+def _step(lookup: BinLookup, keying: _Keying, known: Array, numbers: int) -> Step:
     """Number 0 is for a category that is not known, and so is the last row of bins."""
     keys = known.view(np.uint64)[:, None] * keying.factor + keying.terms
     rows = np.append(

@@ -18,7 +18,7 @@ CHUNK = 16
 
 
 @dataclass(frozen=True)
-class Lookup:
+class BinLookup:
     """Columns of bins, found by a key made of categories and of tests on earlier columns.
 
     The key starts at 0 and takes in each value v as `h = M * (h + M * v)`.
@@ -54,7 +54,7 @@ def _emit_stored(isa: Isa) -> StepCode:
     return code
 
 
-def lookup_step(isa: Isa, argument: int, lookup: Lookup) -> Step:
+def lookup_step(isa: Isa, argument: int, lookup: BinLookup) -> Step:
     """The argument is an int64 matrix with a row of keys per coding."""
     slots, bins = build_slots(lookup.keys), aligned(lookup.bins)
     codings, tests = np.array(lookup.codings, np.int64), words_of_tests(lookup)
@@ -63,7 +63,7 @@ def lookup_step(isa: Isa, argument: int, lookup: Lookup) -> Step:
     return Step(compiled(_emit_lookup, isa, features=isa.features), (argument, *key, *table))
 
 
-def words_of_tests(lookup: Lookup) -> Array:
+def words_of_tests(lookup: BinLookup) -> Array:
     """Three words for each: the column's offset in the scratch memory, the border and the mask."""
     tests = lookup.tests.astype(np.int64, order="C")
     tests[:, 0] = BINS + BLOCK * tests[:, 0]

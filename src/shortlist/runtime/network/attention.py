@@ -10,13 +10,13 @@ from shortlist.inputs.frame import Array
 from shortlist.runtime.kernels.isa import chosen
 from shortlist.runtime.kernels.jit import address, compiled
 from shortlist.runtime.network.attention_code import LANES, emit_attention, scratch_floats
-from shortlist.runtime.network.program import Program
+from shortlist.runtime.network.program import AttentionProgram
 from shortlist.runtime.network.sessions import open_session
 from shortlist.runtime.network.settings import ATTENTION_OPERANDS, attention_name
 
 
 class AttentionKernel:
-    def __init__(self, program: Program, graph: bytes) -> None:
+    def __init__(self, program: AttentionProgram, graph: bytes) -> None:
         """`graph` gives the kernel's operands: a row per candidate, and one for the request."""
         features = chosen().features
         if "avx2" in features and llvm.get_host_cpu_features().get("fma"):

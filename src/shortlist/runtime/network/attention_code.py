@@ -14,7 +14,7 @@ from collections.abc import Callable
 from math import factorial, log
 
 from shortlist.runtime.kernels.code import F32, I32, Code, Value, Variable, vector
-from shortlist.runtime.network.program import Program, Step
+from shortlist.runtime.network.program import AttentionProgram, AttentionStep
 
 LANES = 16
 TILE = 6
@@ -22,11 +22,11 @@ TILE = 6
 _VECTOR, _BYTES = vector(F32, LANES), 4 * LANES
 
 
-def scratch_floats(program: Program) -> int:
+def scratch_floats(program: AttentionProgram) -> int:
     return LANES * (program.row_floats + sum(step.width for step in program.steps))
 
 
-def emit_attention(program: Program) -> Code:
+def emit_attention(program: AttentionProgram) -> Code:
     """Takes the rows, their count, the shared floats, scratch, and [results, rows, positions]."""
     code = Code("attention", 5)
     rows, count, shared, scratch, out = code.arguments
@@ -50,7 +50,7 @@ def emit_attention(program: Program) -> Code:
 
 class _Position:
     def __init__(
-        self, code: Code, program: Program, shared: Value, scratch: Value, position: Value
+        self, code: Code, program: AttentionProgram, shared: Value, scratch: Value, position: Value
     ) -> None:
         self._code, self._steps, self._shared, self._position = (
             code,
@@ -82,7 +82,7 @@ class _Position:
                 known[at] = _ARITHMETIC[step.op](*operands)
         return known[at]
 
-    def _address(self, step: Step) -> Value:
+    def _address(self, step: AttentionStep) -> Value:
         return self._shared + (self._position * step.stride + step.start) * 4
 
     def _compute(self, at: int, target: Value) -> None:
@@ -97,7 +97,7 @@ class _Position:
         if tiled < step.width:
             self._tile(step, target.like(tiled), step.width - tiled, target)
 
-    def _tile(self, step: Step, first: Value, outputs: int, target: Value) -> None:
+    def _tile(self, step: AttentionStep, first: Value, outputs: int, target: Value) -> None:
         code, (operand,) = self._code, step.operands
         sums = [Variable(code.constant(_VECTOR, 0)) for _ in range(outputs)]
         weights = Variable(self._address(step) + first * 4)

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from shortlist.errors import InputError, some
+from shortlist.errors import InputError, preview
 from shortlist.inputs.frame import Array
 from shortlist.runtime.bundle import Bundle, parse
 from shortlist.runtime.engine import Batch, Cached, StoredScope
 from shortlist.runtime.network.feeds import Feed, repeated, uniform
-from shortlist.runtime.network.settings import Settings, index_name, table_name
+from shortlist.runtime.network.settings import NetworkSettings, index_name, table_name
 from shortlist.runtime.network.stage import Runner
 
 _ITEM_ROWS, _USER_ROWS = index_name("item"), index_name("user")
@@ -15,7 +15,9 @@ _ITEM_ROWS, _USER_ROWS = index_name("item"), index_name("user")
 
 class NetworkEngine:
     def __init__(self, bundle: Bundle) -> None:
-        self._settings = settings = parse(Settings, bundle.settings, "the network's settings")
+        self._settings = settings = parse(
+            NetworkSettings, bundle.settings, "the network's settings"
+        )
         self.mixes_rows = settings.mixes_rows
         """Whether a score depends on the other candidates, so that a request must stay whole."""
         feeds = [
@@ -101,7 +103,7 @@ def _require_order(scattered: str, batch: Batch) -> None:
     if scattered in names and len(names) > 1:
         raise InputError(
             f"the columns of {scattered!r} lie on both sides of a range, so a bare matrix has no "
-            f"one order; give {some(names)} by name"
+            f"one order; give {preview(names)} by name"
         )
 
 

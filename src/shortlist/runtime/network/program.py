@@ -11,7 +11,7 @@ OPERANDS = {"row": 0, "shared": 0, "Add": 2, "Sub": 2, "Mul": 2, "Div": 2, "PRel
 
 
 @dataclass(frozen=True)
-class Step:
+class AttentionStep:
     """A vector of `width` floats. One of width 1 broadcasts.
 
     row     the candidate's own floats, from `start`
@@ -29,11 +29,11 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Program:
+class AttentionProgram:
     positions: PositiveInt
     row_floats: PositiveInt
     shared_floats: PositiveInt
-    steps: tuple[Step, ...]
+    steps: tuple[AttentionStep, ...]
     results: tuple[NonNegativeInt, ...]
     """Steps of width 1: the attention weights."""
 
@@ -45,7 +45,7 @@ class Program:
         if any(at >= len(self.steps) or self.steps[at].width != 1 for at in self.results):
             raise ValueError("a result is not a step of width 1")
 
-    def _fits(self, at: int, step: Step) -> bool:
+    def _fits(self, at: int, step: AttentionStep) -> bool:
         if len(step.operands) != OPERANDS.get(step.op, 1) or any(o >= at for o in step.operands):
             return False
         widths = [self.steps[operand].width for operand in step.operands]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from pydantic import PositiveInt
 
-from shortlist.runtime.network.program import Program
+from shortlist.runtime.network.program import AttentionProgram
 
 ROWS = "shortlist:rows"
 """An online graph's input of one integer: the number of candidates."""
@@ -36,7 +36,7 @@ class Attention:
     """A kernel that runs before a graph, and the graph that gives its operands."""
 
     file: str
-    program: Program
+    program: AttentionProgram
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Limits:
 
 
 @dataclass(frozen=True)
-class Settings:
+class NetworkSettings:
     online: Stage
     """Takes a single row of the user's tensors and of each context input."""
     mixed: Stage | None

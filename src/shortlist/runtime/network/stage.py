@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from shortlist.errors import InputError, some
+from shortlist.errors import InputError, preview
 from shortlist.inputs.frame import Array
 from shortlist.runtime.bundle import Bundle
 from shortlist.runtime.network.feeds import Feed
@@ -93,7 +93,7 @@ class Runner:
                 stop = middle
         names = [feed.spec.name for feed in self.feeds]
         return InputError(
-            f"the network fails on the values of {some(names, 20)}: {summary(error)}",
+            f"the network fails on the values of {preview(names, 20)}: {summary(error)}",
             start,
             names[0] if len(names) == 1 else None,
         )

@@ -4,7 +4,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from shortlist.errors import InputError, some
+from shortlist.errors import InputError, preview
 from shortlist.inputs.binding import Binding, Names
 from shortlist.inputs.frame import EMPTY, Array, Column, Frame
 from shortlist.inputs.request import as_ids
@@ -28,7 +28,7 @@ def ids_as_input(ids: Ids, spec: Input) -> Column:
 def column_position(names: tuple[str, ...] | None, name: str, purpose: str) -> int:
     position = Names(names or ()).find(name)
     if position is None:
-        found = some(names or (), 10) or "no names"
+        found = preview(names or (), 10) or "no names"
         raise InputError(f"expected a column {name!r} for {purpose}, found {found}")
     return position
 
@@ -63,7 +63,7 @@ def _bind(schema: Schema, scope: StoredScope, names: tuple[str, ...] | None) -> 
     positions = Names(names or (), [spec.name for spec in schema.inputs]).positions(inputs)
     if missing := [spec.name for spec in inputs if spec.used and spec.name not in positions]:
         raise InputError(
-            f"the {scope} profile lacks {len(missing)} of the inputs: {some(missing)}; "
-            f"found {some(names or ()) or 'no names'}; give the whole profile"
+            f"the {scope} profile lacks {len(missing)} of the inputs: {preview(missing)}; "
+            f"found {preview(names or ()) or 'no names'}; give the whole profile"
         )
     return Binding(positions, {}, frozenset())

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shortlist.errors import InputError, some
+from shortlist.errors import InputError, preview
 from shortlist.inputs.frame import Array, Arrow
 from shortlist.results import ids_at
 from shortlist.runtime.kernels.hashing import hash_text
@@ -56,6 +56,8 @@ def _repeated(ids: Ids, keys: Array, column: str) -> InputError:
     row = int(np.argmax(repeats))
     first, second = ids_at(ids, np.flatnonzero(keys == keys[row])[:2])
     if first != second:
-        return InputError(f"the ids {some([first, second])} share a hash; change one", row, column)
-    reason = f"expected each id once, found a duplicate of {some([first])}; keep one row for it"
+        return InputError(
+            f"the ids {preview([first, second])} share a hash; change one", row, column
+        )
+    reason = f"expected each id once, found a duplicate of {preview([first])}; keep one row for it"
     return InputError(reason, row, column)

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shortlist.errors import InputError, some
+from shortlist.errors import InputError, preview
 from shortlist.inputs.frame import Array, Frame
 from shortlist.runtime.engine import Cached
 from shortlist.runtime.profiles.encoding import Encoder, read_ids
 from shortlist.runtime.profiles.ids import Ids, narrowest, one_id
 from shortlist.runtime.profiles.index import build_index
 from shortlist.runtime.profiles.sections import require_types
-from shortlist.runtime.profiles.table import Table
+from shortlist.runtime.profiles.table import ProfileTable
 from shortlist.schema import Id
 
 
@@ -24,17 +24,17 @@ class Found:
     unscored: Array | None = None
 
 
-def find_user(table: Table, user: Id) -> Found:
+def find_user(table: ProfileTable, user: Id) -> Found:
     found = find_stored(table, one_id(user))
     if found.unscored is not None:
         raise InputError(
-            f"no profile for the user {some([user])}; send the profile in context, add it with "
+            f"no profile for the user {preview([user])}; send the profile in context, add it with "
             "`shortlist update`, or compile with a default user"
         )
     return found
 
 
-def find_stored(table: Table, ids: Ids) -> Found:
+def find_stored(table: ProfileTable, ids: Ids) -> Found:
     rows = table.index.find(ids)
     found = Found(None)
     if rows[rows.argmin()] < 0:
@@ -44,7 +44,7 @@ def find_stored(table: Table, ids: Ids) -> Found:
     return found
 
 
-def find_fresh(table: Table, ids: Ids, items: Frame, encode: Encoder) -> Found:
+def find_fresh(table: ProfileTable, ids: Ids, items: Frame, encode: Encoder) -> Found:
     """A profile in `items` takes the place of a stored one."""
     try:
         given = read_ids(items, encode.key)
@@ -68,7 +68,7 @@ def find_fresh(table: Table, ids: Ids, items: Frame, encode: Encoder) -> Found:
     return found
 
 
-def _settle_unknown(table: Table, rows: Array, found: Found) -> Array:
+def _settle_unknown(table: ProfileTable, rows: Array, found: Found) -> Array:
     """Give the ids without a row the default's, or else leave them out."""
     unknown = rows < 0
     found.unknown = int(np.count_nonzero(unknown))

@@ -14,7 +14,7 @@ from shortlist.schema import Input, Key, Schema
 
 
 @dataclass(frozen=True)
-class Plan:
+class ProfilePlan:
     binding: Binding
     item_key: Input | None = None
     """An input to fill from `ids`, because the rest of its profile comes with the request."""
@@ -38,7 +38,7 @@ def make_plan(
     shared: tuple[str, ...],
     has_ids: bool,
     has_user: bool,
-) -> Plan:
+) -> ProfilePlan:
     by_id: dict[StoredScope, Key] = {}
     if names is not None or not _holds_every_input(schema, width, shared):
         by_id |= {"item": schema.item_key} if has_ids and schema.item_key else {}
@@ -67,7 +67,7 @@ def make_plan(
         shared = (*shared, fill["user"].name)
     candidates = Frame(0, np.empty((0, width)), names)
     binding = bind(schema, candidates, Frame(0, names=shared), frozenset(by_id))
-    return Plan(binding, fill.get("item"), fill.get("user"))
+    return ProfilePlan(binding, fill.get("item"), fill.get("user"))
 
 
 def _holds_every_input(schema: Schema, width: int, shared: tuple[str, ...]) -> bool:

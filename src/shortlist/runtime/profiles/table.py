@@ -42,7 +42,7 @@ class TableLayout:
         return sum(section.rows * section.row_size for section in sections)
 
 
-class Table:
+class ProfileTable:
     def __init__(self, folder: Path, layout: TableLayout) -> None:
         self.layout = layout
         self.default_row = layout.count if layout.has_default else None
@@ -89,16 +89,18 @@ def folder_name(scope: StoredScope) -> str:
     return f"{scope}s"
 
 
-def open_tables(bundle: Bundle) -> dict[StoredScope, Table]:
-    tables: dict[StoredScope, Table] = {}
+def open_tables(bundle: Bundle) -> dict[StoredScope, ProfileTable]:
+    tables: dict[StoredScope, ProfileTable] = {}
     for scope in get_args(StoredScope):
         if (name := folder_name(scope)) in bundle.tables and bundle.folder is not None:
             folder = bundle.folder / name
-            tables[scope] = Table(folder, parse(TableLayout, bundle.tables[name], str(folder)))
+            tables[scope] = ProfileTable(
+                folder, parse(TableLayout, bundle.tables[name], str(folder))
+            )
     return tables
 
 
-class TableWriter:
+class ProfileTableWriter:
     """Takes rows in a stream, and then the index of their ids."""
 
     def __init__(self, folder: Path) -> None:

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from shortlist.errors import InputError, some
+from shortlist.errors import InputError, preview
 from shortlist.inputs.casts import as_numbers, as_text, is_text
 from shortlist.inputs.columns import as_column
 from shortlist.inputs.frame import Array, Arrow, Column, Frame, Levels, Unreadable
@@ -83,7 +83,8 @@ class Coder:
             return self._parsed(column)
         except InputError as error:
             reason = (
-                f"expected a category's code, found {some([column[error.row].as_py()])}; the model "
+                "expected a category's code, found "
+                f"{preview([column[error.row].as_py()])}; the model "
                 "holds no names for it, so give the codes of training (in pandas, `.cat.codes`)"
             )
             raise InputError(reason, error.row, self._name) from None

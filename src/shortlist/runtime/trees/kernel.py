@@ -11,7 +11,7 @@ import numpy as np
 from shortlist.inputs.frame import Array
 from shortlist.runtime.engine import StoredScope
 from shortlist.runtime.kernels import indexing
-from shortlist.runtime.kernels.binning import Source, binning_step
+from shortlist.runtime.kernels.binning import FloatMatrix, binning_step
 from shortlist.runtime.kernels.direct import NUMBER_BYTES, direct_steps
 from shortlist.runtime.kernels.isa import Isa
 from shortlist.runtime.kernels.jit import address
@@ -128,7 +128,7 @@ class Kernel:
         steps, tables = [], self._tables
         for argument, matrix in zip(count(first, ARGUMENT), matrices):
             exact = matrix.double and tables.precision == "float64"
-            source = Source(argument, matrix.width, matrix.double, exact, matrix.constant)
+            source = FloatMatrix(argument, matrix.width, matrix.double, exact, matrix.constant)
             searches = [
                 (matrix.columns[s.input], s) for s in tables.searches if s.input in matrix.columns
             ]

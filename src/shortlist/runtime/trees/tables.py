@@ -13,7 +13,7 @@ from shortlist.inputs.frame import Array
 from shortlist.runtime.bundle import parse
 from shortlist.runtime.engine import StoredScope
 from shortlist.runtime.kernels.binning import Search
-from shortlist.runtime.kernels.lookups import Lookup
+from shortlist.runtime.kernels.lookups import BinLookup
 from shortlist.runtime.kernels.summing import Layer, LinearLeaves
 from shortlist.runtime.trees.settings import Coding, Transform
 
@@ -42,7 +42,7 @@ class Tables:
     """The first column and the number of columns that an id table holds."""
     searches: tuple[Search, ...]
     codings: tuple[Coding, ...]
-    lookups: tuple[Lookup, ...]
+    lookups: tuple[BinLookup, ...]
     linear_inputs: tuple[int, ...]
     groups: tuple[Group, ...]
     bias: Array

@@ -8,7 +8,7 @@ from shortlist.errors import ModelError
 from shortlist.inputs.frame import Array
 from shortlist.runtime.kernels.binning import MOST_BORDERS
 from shortlist.runtime.kernels.indexing import COLUMN, FIRST
-from shortlist.runtime.kernels.lookups import CHUNK, Lookup
+from shortlist.runtime.kernels.lookups import CHUNK, BinLookup
 from shortlist.runtime.kernels.steps import GROUP, QUAD
 from shortlist.runtime.kernels.summing import MOST_PLANES, PLANE_BITS, LinearLeaves
 from shortlist.runtime.trees.tables import Group, Tables
@@ -37,7 +37,7 @@ def validate(tables: Tables, schema: Schema) -> None:
         _group(group, tables)
 
 
-def _lookup(lookup: Lookup, tables: Tables) -> None:
+def _lookup(lookup: BinLookup, tables: Tables) -> None:
     _require(_is(lookup.keys, "u8", None), "a lookup's keys")
     _require(_is(lookup.bins, "u1", len(lookup.keys) + 1, None), "a lookup's bins")
     ends = lookup.column, lookup.column + lookup.bins.shape[1]

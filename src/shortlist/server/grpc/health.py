@@ -7,7 +7,7 @@ from typing import Any
 import grpc
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 
-from shortlist.errors import NotFoundError, some
+from shortlist.errors import NotFoundError, preview
 from shortlist.server.core import Core
 from shortlist.server.grpc.handlers import parse, unary
 
@@ -24,7 +24,7 @@ def health_methods(core: Core, services: Collection[str]) -> dict[str, Any]:
     async def check(data: bytes, _: Any) -> bytes:
         name = parse(HealthCheckRequest, data).service
         if state(name) == HealthCheckResponse.SERVICE_UNKNOWN:
-            raise NotFoundError(f"no service or model is named {some([name])}")
+            raise NotFoundError(f"no service or model is named {preview([name])}")
         return bytes(HealthCheckResponse(status=state(name)).SerializeToString())
 
     async def watch(request: Any, _: Any) -> AsyncIterator[bytes]:

@@ -12,7 +12,7 @@ import orjson
 from aiohttp import hdrs, web
 from pydantic_core import from_json
 
-from shortlist.errors import InputError, OverloadedError, TooLargeError, some
+from shortlist.errors import InputError, OverloadedError, TooLargeError, preview
 from shortlist.server.core import Core
 
 MAX_CONTAINERS = 2_000_000
@@ -84,7 +84,7 @@ async def read_body(request: web.Request) -> bytes:
     if encoding == "identity":
         return body
     if encoding not in ("gzip", "deflate"):
-        raise InputError(f"expected Content-Encoding gzip or deflate, found {some([encoding])}")
+        raise InputError(f"expected Content-Encoding gzip or deflate, found {preview([encoding])}")
     return await asyncio.to_thread(_inflate, body, intake.most_each)
 
 

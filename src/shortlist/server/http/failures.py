@@ -33,7 +33,7 @@ def failure(request: web.Request, error: Exception) -> web.Response:
         response.headers[hdrs.ALLOW] = allowed
         return response
     if isinstance(error, web.HTTPNotFound):
-        path = errors.some([request.path])
+        path = errors.preview([request.path])
         return _reply(404, f"no such path as {path}; try GET /v1/models or POST /v1/rank")
     if isinstance(error, web.RequestPayloadError | HttpProcessingError | ConnectionError):
         return _reply(400, "the body was cut short, or its chunks are malformed")

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from aiohttp import hdrs, web
 
-from shortlist.errors import ForbiddenError, some
+from shortlist.errors import ForbiddenError, preview
 from shortlist.server.security import Security
 
 H = TypeVar("H", bound=Callable[..., Any])
@@ -50,7 +50,8 @@ class Guard:
             raise ForbiddenError("web pages may not call this server; call it from your backend")
         if self._checks_host and not self._knows(host := headers.get(hdrs.HOST, "localhost")):
             raise ForbiddenError(
-                f"the server does not answer to the name {some([host])}; call it by its address, "
+                f"the server does not answer to the name {preview([host])}; "
+                "call it by its address, "
                 "or start it with --allow-host NAME"
             )
         if self._security.has_tokens:

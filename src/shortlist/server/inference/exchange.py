@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from shortlist.errors import InputError, some
+from shortlist.errors import InputError, preview
 from shortlist.inputs.request import Call, as_id
 from shortlist.results import Ranking, Scores
 from shortlist.server.core import Core
 from shortlist.server.inference.inputs import IDS, USER, read_request
-from shortlist.server.inference.tensors import Output, Tensor
+from shortlist.server.inference.tensors import InputTensor, Output
 from shortlist.server.json_fields import count, option
 
 SCORE, INDICES, STAGE = "score", "indices", "stage."
@@ -39,7 +39,7 @@ def read_question(
     core: Core,
     model: str,
     version: str,
-    tensors: Sequence[Tensor],
+    tensors: Sequence[InputTensor],
     outputs: Mapping[str, Mapping[str, Any]],
     parameters: Mapping[str, Any],
     deadline: float | None = None,
@@ -53,7 +53,7 @@ def read_question(
         _apply(parameters, call)
     for name, options in outputs.items():
         if used := [key for key in _UNSUPPORTED if key in options]:
-            raise InputError(f"output {some([name])}: {used[0]} is not supported; leave it out")
+            raise InputError(f"output {preview([name])}: {used[0]} is not supported; leave it out")
         request.stages |= name.startswith(STAGE)
     ranks = call.top_k is not None or call.output is not None or INDICES in outputs
     return Question(call, list(outputs), ranks)
@@ -85,7 +85,9 @@ async def answer(core: Core, question: Question) -> Reply:
             if name in outputs or not (result.flags and name.startswith(STAGE))
         ]
         if unknown := [name for name in asked if name not in outputs]:
-            raise InputError(f"expected outputs among {some(outputs, 20)}, found {some(unknown)}")
+            raise InputError(
+                f"expected outputs among {preview(outputs, 20)}, found {preview(unknown)}"
+            )
         outputs = {name: outputs[name] for name in asked}
     model, version = next(iter(result.versions.items()))
     return Reply(model, version, _parameters(result), outputs)

@@ -12,7 +12,7 @@ from shortlist.server.inference import metadata
 from shortlist.server.inference.exchange import Question, Reply, answer, read_question
 from shortlist.server.inference.inputs import check_tensor_count
 from shortlist.server.inference.messages import SERVICE, message
-from shortlist.server.inference.tensors import Tensor, describe_output, output_bytes
+from shortlist.server.inference.tensors import InputTensor, describe_output, output_bytes
 from shortlist.wire.fields import field_at
 
 _Request, _Response = message("ModelInferRequest"), message("ModelInferResponse")
@@ -99,7 +99,7 @@ def _question(
     if raw and len(raw) != len(inputs):
         raise InputError(f"expected raw contents for all {len(inputs)} inputs, found {len(raw)}")
     tensors = [
-        Tensor(t.name, t.datatype, tuple(t.shape), raw[at] if raw else _contents(t))
+        InputTensor(t.name, t.datatype, tuple(t.shape), raw[at] if raw else _contents(t))
         for at, t in enumerate(inputs)
     ]
     outputs = {output.name: output.parameters for output in request.outputs}

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from aiohttp import hdrs, web
 
-from shortlist.errors import InputError, ShortlistError, some
+from shortlist.errors import InputError, ShortlistError, preview
 from shortlist.server.http.bodies import CORE, INTAKE, json_reply, parse_json, read_body, to_json
 from shortlist.server.http.guards import open_to_all
 from shortlist.server.inference import metadata
 from shortlist.server.inference.exchange import Question, Reply, answer, read_question
 from shortlist.server.inference.inputs import check_tensor_count
-from shortlist.server.inference.tensors import Tensor, describe_output, output_bytes
+from shortlist.server.inference.tensors import InputTensor, describe_output, output_bytes
 from shortlist.server.json_fields import count, option, required
 
 _JSON_LENGTH = "Inference-Header-Content-Length"
@@ -96,7 +96,7 @@ def _json_length(request: web.Request, most: int) -> int:
     if text is None:
         return most
     if not (text.isascii() and text.isdigit() and len(text) < 20 and int(text) <= most):
-        raise InputError(f"expected {_JSON_LENGTH} from 0 to {most}, found {some([text])}")
+        raise InputError(f"expected {_JSON_LENGTH} from 0 to {most}, found {preview([text])}")
     return int(text)
 
 
@@ -127,16 +127,18 @@ def _parameters(entry: dict[str, Any]) -> dict[str, Any]:
     return option(entry, "parameters", dict) or {}
 
 
-def _tensors(entries: list[dict[str, Any]], raw: memoryview) -> list[Tensor]:
+def _tensors(entries: list[dict[str, Any]], raw: memoryview) -> list[InputTensor]:
     tensors, end = [], 0
     for entry in entries:
         name, shape = required(entry, "name", str), required(entry, "shape", list)
         if not all(type(size) is int for size in shape):
-            raise InputError(f"expected a shape of integers, found {some(shape)}", column=name[:80])
+            raise InputError(
+                f"expected a shape of integers, found {preview(shape)}", column=name[:80]
+            )
         size = count(_parameters(entry), "binary_data_size")
         data = required(entry, "data", list) if size is None else raw[end : end + size]
         end += size or 0
-        tensors.append(Tensor(name, required(entry, "datatype", str), tuple(shape), data))
+        tensors.append(InputTensor(name, required(entry, "datatype", str), tuple(shape), data))
     if end != len(raw):
         raise InputError(
             f"the inputs' binary_data_size adds up to {end} bytes, but {len(raw)} follow the JSON"

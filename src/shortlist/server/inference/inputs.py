@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from shortlist.errors import InputError, TooLargeError, some
+from shortlist.errors import InputError, TooLargeError, preview
 from shortlist.inputs.frame import Frame
 from shortlist.inputs.request import Request, as_id, as_ids
 from shortlist.inputs.tables import as_frame
 from shortlist.results import ids_at
 from shortlist.schema import Id, Input, Schema
-from shortlist.server.inference.tensors import TEXT, Tensor
+from shortlist.server.inference.tensors import TEXT, InputTensor
 from shortlist.wire.requests import MAX_COLUMNS, check_candidates
 
 IDS, USER = "ids", "user"
@@ -23,14 +23,16 @@ def check_tensor_count(count: int) -> None:
         raise TooLargeError(f"expected at most {MAX_COLUMNS} tensors, found {count}")
 
 
-def read_request(tensors: Sequence[Tensor], schema: Callable[[], Schema], most: int) -> Request:
+def read_request(
+    tensors: Sequence[InputTensor], schema: Callable[[], Schema], most: int
+) -> Request:
     """`most` is the limit on candidates. `schema` is called only if names matter."""
     if len(tensors) == 1 and _is_matrix(tensors[0]) and tensors[0].shape[1] > 1:
         return Request(_matrix(tensors[0], most))
     if len({tensor.name for tensor in tensors}) < len(tensors):
         raise InputError("expected each input tensor once, found one name twice")
     specs = {spec.name: spec for spec in schema().inputs}
-    columns: list[tuple[Tensor, Input | None]] = []
+    columns: list[tuple[InputTensor, Input | None]] = []
     context, items, ids, user = {}, {}, None, None
     for tensor in tensors:
         name = tensor.name
@@ -50,13 +52,13 @@ def read_request(tensors: Sequence[Tensor], schema: Callable[[], Schema], most: 
     if not columns and ids is None:
         raise InputError(
             f"expected the candidates' features, their {IDS!r} or both, found the tensors "
-            f"[{some(tensor.name for tensor in tensors)}]"
+            f"[{preview(tensor.name for tensor in tensors)}]"
         )
     profiles = as_frame(items) if items else None
     return Request(_candidates(columns, most), as_frame(context), ids, user, profiles)
 
 
-def _candidates(columns: list[tuple[Tensor, Input | None]], most: int) -> Frame:
+def _candidates(columns: list[tuple[InputTensor, Input | None]], most: int) -> Frame:
     if len(columns) == 1:
         tensor, spec = columns[0]
         if _is_matrix(tensor) and (spec is None or (not spec.shape and tensor.shape[1] > 1)):
@@ -64,23 +66,23 @@ def _candidates(columns: list[tuple[Tensor, Input | None]], most: int) -> Frame:
     return as_frame({tensor.name: _column(tensor, spec, most) for tensor, spec in columns})
 
 
-def _is_matrix(tensor: Tensor) -> bool:
+def _is_matrix(tensor: InputTensor) -> bool:
     return len(tensor.shape) == 2 and tensor.datatype != TEXT
 
 
-def _matrix(tensor: Tensor, most: int) -> Frame:
+def _matrix(tensor: InputTensor, most: int) -> Frame:
     check_candidates(tensor.shape[0], most)
     return Frame(tensor.shape[0], tensor.read(tensor.shape))
 
 
-def _is_shared(tensor: Tensor, spec: Input | None) -> bool:
+def _is_shared(tensor: InputTensor, spec: Input | None) -> bool:
     """Whether this is a single value of an input that the model expects once per request."""
     if spec is None or spec.scope not in ("context", "user"):
         return False
     return len(tensor.shape) == len(spec.shape) or tensor.shape[:1] == (1,)
 
 
-def _shared(tensor: Tensor, spec: Input | None) -> Any:
+def _shared(tensor: InputTensor, spec: Input | None) -> Any:
     """One row, whether or not the tensor has that axis."""
     shape = tensor.shape
     if shape[:1] != (1,) or (spec is not None and len(shape) == len(spec.shape)):
@@ -88,7 +90,7 @@ def _shared(tensor: Tensor, spec: Input | None) -> Any:
     return tensor.read(_squeezed(shape, spec))
 
 
-def _column(tensor: Tensor, spec: Input | None, most: int) -> Any:
+def _column(tensor: InputTensor, spec: Input | None, most: int) -> Any:
     if not tensor.shape:
         raise tensor.error(f"expected one row per candidate; name a shared value {CONTEXT}NAME")
     check_candidates(tensor.shape[0], most)
@@ -100,7 +102,7 @@ def _squeezed(shape: tuple[int, ...], spec: Input | None) -> tuple[int, ...]:
     return shape[:1] if shape[1:] == (1,) and not (spec and spec.shape) else shape
 
 
-def _user(tensor: Tensor) -> Id:
+def _user(tensor: InputTensor) -> Id:
     if set(tensor.shape) - {1}:
         raise tensor.error(f"expected one user, found shape {list(tensor.shape)}")
     return as_id(ids_at(as_ids(tensor.read((1,)), USER), np.arange(1))[0])

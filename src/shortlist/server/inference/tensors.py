@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from shortlist.errors import InputError, TooLargeError, some
+from shortlist.errors import InputError, TooLargeError, preview
 from shortlist.inputs.frame import Array, Arrow
 from shortlist.wire.tensors import MAX_AXES, read_numbers, read_text
 
@@ -31,7 +31,7 @@ _LENGTH = struct.Struct("<I")
 
 
 @dataclass(slots=True)
-class Tensor:
+class InputTensor:
     """An input whose values have not been looked at yet."""
 
     name: str
@@ -44,9 +44,9 @@ class Tensor:
         shape = self.shape
         if self.datatype not in DTYPES and self.datatype != TEXT:
             known = ", ".join([*DTYPES, TEXT])
-            raise self.error(f"expected a datatype among {known}, found {some([self.datatype])}")
+            raise self.error(f"expected a datatype among {known}, found {preview([self.datatype])}")
         if len(shape) > MAX_AXES or (shape and min(shape) < 0):
-            raise self.error(f"expected up to {MAX_AXES} sizes from 0, found [{some(shape, 9)}]")
+            raise self.error(f"expected up to {MAX_AXES} sizes from 0, found [{preview(shape, 9)}]")
         if prod(filter(None, shape)) > 2**31:
             raise TooLargeError("expected a shape of at most 2^31 values", column=self.name[:80])
 
@@ -84,7 +84,7 @@ class Tensor:
         dtype = DTYPES[self.datatype]
         if odd := set(map(type, values)) - _JSON_TYPES[dtype.kind]:
             found = next(value for value in values if type(value) in odd)
-            raise self.error(f"expected {self.datatype} values, found {some([found])}")
+            raise self.error(f"expected {self.datatype} values, found {preview([found])}")
         try:
             with np.errstate(over="ignore"):
                 return np.array(values, dtype)

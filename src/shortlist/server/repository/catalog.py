@@ -5,13 +5,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-from shortlist.errors import ModelError, NotFoundError, ShortlistError, some
+from shortlist.errors import ModelError, NotFoundError, ShortlistError, preview
 from shortlist.pipeline import Member, Pipeline
 from shortlist.results import Scorer
 from shortlist.runtime.model import Model
 from shortlist.schema import Description, Id
 from shortlist.server.admission.costs import Costs
-from shortlist.server.repository.listing import Source
+from shortlist.server.repository.listing import Snapshot
 from shortlist.server.repository.routing import Routing, in_order
 
 State = Literal["serving", "ready", "loading", "failed"]
@@ -23,7 +23,7 @@ class Version:
 
     model: str
     name: str
-    source: Source
+    source: Snapshot
     content: Model | Pipeline
     model_counts: "memoryview[float]"
     counts: "memoryview[float]"
@@ -42,10 +42,10 @@ class Route:
     def find(self, name: str) -> Version:
         found = self.versions.get(self.routing.version(name))
         if found is None:
-            known = some([*in_order(self.versions), *self.routing.labels], 10)
+            known = preview([*in_order(self.versions), *self.routing.labels], 10)
             raise NotFoundError(
                 f"the model {self.default.model!r} has no loaded version or label "
-                f"{some([name])}; it has {known}"
+                f"{preview([name])}; it has {known}"
             )
         return found
 
@@ -69,8 +69,10 @@ class Catalog:
             return found
         if not model and len(self.routes) == 1:
             return next(iter(self.routes.values()))
-        known = some(sorted(self.routes), 10) or "none"
-        problem = f"no model {some([model])} is served" if model else "the request names no model"
+        known = preview(sorted(self.routes), 10) or "none"
+        problem = (
+            f"no model {preview([model])} is served" if model else "the request names no model"
+        )
         raise NotFoundError(f"{problem}; the models are {known}")
 
     def choose(self, model: str, version: str, user: Id | None) -> Version:

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from shortlist.errors import ModelError, ShortlistError
-from shortlist.server.repository.listing import Source
+from shortlist.server.repository.listing import Snapshot
 
 _REFUSED = 3
 _NICENESS = 10
@@ -27,12 +27,12 @@ class Compiled:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    def bundle(self, source: Source, file: Path, *, urgent: bool) -> Path:
+    def bundle(self, source: Snapshot, file: Path, *, urgent: bool) -> Path:
         """Unless it is `urgent`, the child gives way to serving."""
         niceness = 0 if urgent else _NICENESS
         return self._once(source, lambda target: _compile_apart(file, target, niceness))
 
-    def tables(self, source: Source, bundle: Path, names: Iterable[str]) -> Path:
+    def tables(self, source: Snapshot, bundle: Path, names: Iterable[str]) -> Path:
         """Tables are mapped, so a write to the repository's files would reach a served version."""
 
         def copy(target: Path) -> None:
@@ -45,7 +45,7 @@ class Compiled:
 
         return self._once(source, copy)
 
-    def _once(self, source: Source, make: Callable[[Path], None]) -> Path:
+    def _once(self, source: Snapshot, make: Callable[[Path], None]) -> Path:
         place = self._place(source)
         place.mkdir(parents=True, exist_ok=True)
         with (place / "lock").open("w") as lock:
@@ -54,10 +54,10 @@ class Compiled:
                 make(place / "bundle")
         return place / "bundle"
 
-    def discard(self, source: Source) -> None:
+    def discard(self, source: Snapshot) -> None:
         shutil.rmtree(self._place(source), ignore_errors=True)
 
-    def _place(self, source: Source) -> Path:
+    def _place(self, source: Snapshot) -> Path:
         return self._folder / hashlib.sha256(repr(source).encode()).hexdigest()
 
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from shortlist.errors import ModelError, some
+from shortlist.errors import ModelError, preview
 from shortlist.pipeline import PIPELINE_FILE
 from shortlist.runtime.bundle import MANIFEST
 from shortlist.server.repository.routing import NAME, ROUTING_FILE
@@ -21,14 +21,14 @@ Stamp = tuple[tuple[str, int, int, int, int], ...]
 
 
 @dataclass(frozen=True)
-class Source:
+class Snapshot:
     """A file or folder as it was at one time. It differs from itself once anything in it does."""
 
     path: Path
     stamp: Stamp
 
     @classmethod
-    def of(cls, path: Path) -> "Source":
+    def of(cls, path: Path) -> "Snapshot":
         facts = []
         # Whatever is unreadable, or vanishes meanwhile, shows as an error when it is loaded.
         with suppress(OSError):
@@ -49,7 +49,7 @@ class Source:
         if len(files) != 1:
             raise ModelError(
                 f"expected a bundle with its {MANIFEST}, a {PIPELINE_FILE} or one trainer's file "
-                f"in {path}, found {some(file.name for file in files) or 'nothing'}"
+                f"in {path}, found {preview(file.name for file in files) or 'nothing'}"
             )
         return files[0]
 

@@ -15,7 +15,7 @@ from shortlist.schema import Description
 from shortlist.server.admission.costs import Costs
 from shortlist.server.repository.catalog import Catalog, Version
 from shortlist.server.repository.compiling import Compiled
-from shortlist.server.repository.listing import Source
+from shortlist.server.repository.listing import Snapshot
 from shortlist.server.telemetry import logs
 from shortlist.server.telemetry.counters import Counters
 
@@ -30,7 +30,7 @@ class Loader:
         self._counters, self._compiled, self._check = counters, Compiled(work), check
         self._model_counts: dict[str, memoryview[float]] = {}
 
-    def open(self, source: Source, *, urgent: bool) -> Model | Pipeline:
+    def open(self, source: Snapshot, *, urgent: bool) -> Model | Pipeline:
         path = source.content()
         if path.name == PIPELINE_FILE:
             return read_pipeline(path)
@@ -48,7 +48,7 @@ class Loader:
         return model
 
     def prepare(
-        self, model: str, name: str, source: Source, content: Model | Pipeline, catalog: Catalog
+        self, model: str, name: str, source: Snapshot, content: Model | Pipeline, catalog: Catalog
     ) -> Version:
         if model not in self._model_counts:
             self._model_counts[model], _ = self._counters.open("model", model)
@@ -58,7 +58,7 @@ class Loader:
             scorer = catalog.scorer(version)
             self._check(scorer)
             version.costs = _warm(scorer, catalog.describe(version, max(_WARM_ROWS), 1))
-            if Source.of(source.path) != source:
+            if Snapshot.of(source.path) != source:
                 raise ModelError(f"{source.path} changed while it was read")
         except BaseException:
             file.unlink()
@@ -70,7 +70,7 @@ class Loader:
         version.counts_file.unlink(missing_ok=True)
         self.discard(version.source)
 
-    def discard(self, source: Source) -> None:
+    def discard(self, source: Snapshot) -> None:
         self._compiled.discard(source)
 
 

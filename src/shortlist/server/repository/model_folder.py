@@ -8,10 +8,10 @@ from pathlib import Path
 from shortlist.errors import ShortlistError
 from shortlist.pipeline import Pipeline
 from shortlist.server.repository.catalog import Catalog, Route, State, Version, VersionStatus
-from shortlist.server.repository.listing import Listing, Source
+from shortlist.server.repository.listing import Listing, Snapshot
 from shortlist.server.repository.loader import Loader
 from shortlist.server.repository.routing import ROUTING_FILE, Routing, in_order, read_routing
-from shortlist.server.repository.stability import Settler
+from shortlist.server.repository.stability import StabilityCheck
 from shortlist.server.telemetry import logs
 
 Members = tuple[tuple[str, str], ...]
@@ -19,7 +19,7 @@ Members = tuple[tuple[str, str], ...]
 
 @dataclass(frozen=True)
 class _Failure:
-    source: Source
+    source: Snapshot
     reason: str
     members: Members = ()
     """If it is a pipeline, the models that it names."""
@@ -27,14 +27,14 @@ class _Failure:
     """Whether to try again, although the source is the same."""
 
 
-class Shelf:
+class ModelFolder:
     """Only the repository's thread updates it. Any thread may read `route` and `status`."""
 
-    def __init__(self, model: str, loader: Loader, settler: Settler, keep: int) -> None:
+    def __init__(self, model: str, loader: Loader, settler: StabilityCheck, keep: int) -> None:
         self.route: Route | None = None
         self._model, self._loader, self._settler, self._keep = model, loader, settler, keep
         self._routing: Routing | None = None
-        self._routing_source: Source | None = None
+        self._routing_source: Snapshot | None = None
         self._loaded: dict[str, Version] = {}
         self._failures: dict[str, _Failure] = {}
         self._problems: dict[str, str] = {}

@@ -2,17 +2,17 @@
 
 from pathlib import Path
 
-from shortlist.server.repository.listing import Source
+from shortlist.server.repository.listing import Snapshot
 
 
-class Settler:
+class StabilityCheck:
     """A path has settled when two looks in a row find it the same. Its absence settles too."""
 
     def __init__(self) -> None:
         self.waiting = False
         """Whether anything had not settled at this look."""
-        self._before: dict[Path, Source] = {}
-        self._now: dict[Path, Source] = {}
+        self._before: dict[Path, Snapshot] = {}
+        self._now: dict[Path, Snapshot] = {}
         self._trusting = False
 
     def look_again(self, *, trusting: bool) -> None:
@@ -20,10 +20,10 @@ class Settler:
         self._before, self._now = self._now, {}
         self._trusting, self.waiting = trusting, False
 
-    def settled(self, path: Path) -> Source | None:
+    def settled(self, path: Path) -> Snapshot | None:
         """The answer holds until the next look."""
         if path not in self._now:
-            self._now[path] = Source.of(path)
+            self._now[path] = Snapshot.of(path)
         if self._trusting or self._now[path] == self._before.get(path):
             return self._now[path]
         self.waiting = True

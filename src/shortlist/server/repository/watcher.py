@@ -11,8 +11,8 @@ from shortlist.server.process import tuning
 from shortlist.server.repository.catalog import Catalog, VersionStatus
 from shortlist.server.repository.listing import Listing, loose_models, scan
 from shortlist.server.repository.loader import Loader
-from shortlist.server.repository.model_folder import Shelf
-from shortlist.server.repository.stability import Settler
+from shortlist.server.repository.model_folder import ModelFolder
+from shortlist.server.repository.stability import StabilityCheck
 from shortlist.server.settings import Settings
 from shortlist.server.telemetry import logs
 
@@ -23,9 +23,9 @@ class Repository:
     def __init__(self, settings: Settings, loader: Loader) -> None:
         self.catalog = Catalog({})
         self._settings, self._loader = settings, loader
-        self._shelves: dict[str, Shelf] = {}
+        self._shelves: dict[str, ModelFolder] = {}
         self._missing: set[str] = set()
-        self._settler = Settler()
+        self._settler = StabilityCheck()
         self._stopped = threading.Event()
 
     def open(self) -> None:
@@ -101,7 +101,7 @@ class Repository:
     def _update(self, name: str, listing: Listing, needed: set[str], first: bool) -> None:
         if name not in self._shelves:
             keep = self._settings.keep_versions
-            self._shelves[name] = Shelf(name, self._loader, self._settler, keep)
+            self._shelves[name] = ModelFolder(name, self._loader, self._settler, keep)
         self._shelves[name].update(listing, needed, self.catalog, first=first)
         self._publish()
 

@@ -9,7 +9,14 @@ from collections.abc import Callable, Iterable
 import onnx_ir as ir
 
 from shortlist.compiler.network.analysis.trace import Trace
-from shortlist.compiler.network.terms.lift import Call, Lifted, Lifter, call_term, input_term, reads
+from shortlist.compiler.network.terms.lift import (
+    Lifted,
+    Lifter,
+    OpaqueCall,
+    call_term,
+    input_term,
+    reads,
+)
 
 
 def lift_any_length(model: ir.Model, trace: Trace, at_one_length: Lifted) -> Lifted:
@@ -31,7 +38,7 @@ def lift_any_length(model: ir.Model, trace: Trace, at_one_length: Lifted) -> Lif
             nodes, edge = upstream(model, [value], given.__contains__)
             layouts = [(part, found) for part in edge if (found := trace.layout(part)) is not None]
             if all(found.axis is not None for _, found in layouts):
-                call = Call(nodes, layouts, value, layout)
+                call = OpaqueCall(nodes, layouts, value, layout)
                 dtype = at_one_length.terms[value].dtype
                 lifted.terms[value] = call_term(call, [given[part] for part in edge], dtype)
     lifted.terms.update(ragged)

@@ -20,7 +20,7 @@ BATCHES = (2, 37)
 
 
 @dataclass(frozen=True)
-class Layout:
+class RowAxis:
     """Where a tensor keeps its rows: row after row along `axis`, each of `shape`."""
 
     shape: Shape
@@ -81,19 +81,19 @@ class Trace:
             return [self.weights[value]] * len(self.runs)
         return [run[str(value.name)] for run in self.runs]
 
-    def layout(self, value: ir.Value) -> Layout | None:
+    def layout(self, value: ir.Value) -> RowAxis | None:
         """None unless it is a tensor of which at most one axis grows, in step with the batch."""
         tensors = self.tensors(value)
         if not all(isinstance(tensor, np.ndarray) for tensor in tensors):
             return None
         first, last = tensors[0].shape, tensors[-1].shape
         if first == last:
-            return Layout(first, None)
+            return RowAxis(first, None)
         for axis, size in enumerate(first):
             each = size // self.batches[0]
             shape = [(*first[:axis], each * n, *first[axis + 1 :]) for n in (1, *self.batches)]
             if shape[1:] == [first, last]:
-                return Layout(shape[0], axis, self.turns.get(value, 1))
+                return RowAxis(shape[0], axis, self.turns.get(value, 1))
         return None
 
     def follows_length(self, value: ir.Value) -> bool:

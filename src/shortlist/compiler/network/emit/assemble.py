@@ -6,10 +6,14 @@ from math import prod
 from typing import Literal
 
 from shortlist.compiler.network.analysis.network import Network
-from shortlist.compiler.network.analysis.trace import Layout
+from shortlist.compiler.network.analysis.trace import RowAxis
 from shortlist.compiler.network.emit.emitter import Emitter
-from shortlist.compiler.network.emit.writer import Writer
-from shortlist.compiler.network.passes.choose_cached import Table, choose_tables, group_columns
+from shortlist.compiler.network.emit.writer import GraphWriter
+from shortlist.compiler.network.passes.choose_cached import (
+    CachedTensor,
+    choose_tables,
+    group_columns,
+)
 from shortlist.compiler.network.passes.fuse_attention import Fusion, fuse_attention
 from shortlist.compiler.network.plan import Plan
 from shortlist.compiler.network.report import describe
@@ -18,7 +22,7 @@ from shortlist.runtime.bundle import Bundle
 from shortlist.runtime.network.settings import (
     ATTENTION_OPERANDS,
     Attention,
-    Settings,
+    NetworkSettings,
     Stage,
     attention_name,
 )
@@ -47,7 +51,7 @@ def assemble(network: Network, plan: Plan, notes: Mapping[str, str]) -> Bundle:
         if (held := {table.name: table.terms for table in tables if table.scope == scope})
     }
     facts = describe(network, plan, tables, fusion) | dict(notes)
-    settings = Settings(
+    settings = NetworkSettings(
         online,
         mixed,
         offline,
@@ -64,7 +68,7 @@ def offline_graph(
     network: Network, outputs: Mapping[str, Sequence[Term]], name: str, files: Files
 ) -> Stage:
     """From inputs with a row each, to matrices of flattened terms."""
-    writer = Writer(network.model)
+    writer = GraphWriter(network.model)
     roots = [term for terms in outputs.values() for term in terms]
     emitter = Emitter(writer, roots, [], EVERYTHING)
     for output, terms in outputs.items():
@@ -76,19 +80,19 @@ def offline_graph(
 def _online(
     network: Network,
     plan: Plan,
-    tables: Sequence[Table],
+    tables: Sequence[CachedTensor],
     fusion: Fusion | None,
     name: Literal["online", "mixed"],
     files: Files,
 ) -> Stage:
-    writer, layout = Writer(network.model), network.trace.layout
+    writer, layout = GraphWriter(network.model), network.trace.layout
     weights = {term: attention_name(at) for at, term in enumerate(fusion.results if fusion else ())}
     by_row = PER_CANDIDATE if name == "online" else EVERYTHING
     emitter = Emitter(writer, plan.terms, tables, by_row, weights)
     tensors = emitter.tensors
     made = dict(zip(plan.values, map(emitter.tensor, plan.terms), strict=True))
     if plan.nodes:
-        given = {v: tensors.to_source(made[v], layout(v) or Layout((), None), True) for v in made}
+        given = {v: tensors.to_source(made[v], layout(v) or RowAxis((), None), True) for v in made}
         writer.keep(plan.nodes, given)
     names = {value: f"shortlist:result:{at}" for at, value in enumerate(network.results)}
     for value, output in names.items():
@@ -109,10 +113,14 @@ def _online(
 
 
 def _attention(
-    network: Network, fusion: Fusion, tables: Sequence[Table], online: Writer, files: Files
+    network: Network,
+    fusion: Fusion,
+    tables: Sequence[CachedTensor],
+    online: GraphWriter,
+    files: Files,
 ) -> Attention:
     """Both graphs declare every input, so that one feed serves both."""
-    writer = Writer(network.model)
+    writer = GraphWriter(network.model)
     emitter = Emitter(writer, [*fusion.rows, *fusion.shared], tables, PER_CANDIDATE)
     for terms, output in zip((fusion.rows, fusion.shared), ATTENTION_OPERANDS, strict=True):
         writer.output(emitter.side_by_side(terms).name, output)

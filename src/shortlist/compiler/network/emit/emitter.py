@@ -7,11 +7,11 @@ from math import prod
 import numpy as np
 
 from shortlist.compiler.network.emit.tensors import Tensor, Tensors
-from shortlist.compiler.network.emit.writer import CONTRIB, Writer
-from shortlist.compiler.network.passes.choose_cached import Table
+from shortlist.compiler.network.emit.writer import CONTRIB, GraphWriter
+from shortlist.compiler.network.passes.choose_cached import CachedTensor
 from shortlist.compiler.network.terms.algebra import is_rearranged, unwrapped
 from shortlist.compiler.network.terms.indices import Shape, as_transpose, compact, in_order
-from shortlist.compiler.network.terms.lift import Call
+from shortlist.compiler.network.terms.lift import OpaqueCall
 from shortlist.compiler.network.terms.term import Term, Varies, ordered, reused
 from shortlist.inputs.frame import Array
 from shortlist.runtime.network.settings import index_name, input_name, table_name
@@ -32,9 +32,9 @@ LARGEST_WEIGHT = 63
 class Emitter:
     def __init__(
         self,
-        writer: Writer,
+        writer: GraphWriter,
         roots: Sequence[Term],
-        tables: Sequence[Table],
+        tables: Sequence[CachedTensor],
         by_row: Varies,
         given: Mapping[Term, str] | None = None,
     ) -> None:
@@ -209,7 +209,7 @@ class Emitter:
         return self._result(term, self._writer.node("MatMul", *names), (*stack, m, n))
 
     def _call(self, term: Term) -> Tensor:
-        call: Call = term.detail
+        call: OpaqueCall = term.detail
         wide = self._is_wide(term)
         given = {
             value: self.tensors.to_source(self.tensor(arg), layout, wide)

@@ -6,8 +6,8 @@ from math import prod
 
 import numpy as np
 
-from shortlist.compiler.network.analysis.trace import Layout
-from shortlist.compiler.network.emit.writer import Writer
+from shortlist.compiler.network.analysis.trace import RowAxis
+from shortlist.compiler.network.emit.writer import GraphWriter
 from shortlist.compiler.network.terms.indices import (
     Shape,
     as_transpose,
@@ -29,7 +29,7 @@ class Tensor:
 
 
 class Tensors:
-    def __init__(self, writer: Writer) -> None:
+    def __init__(self, writer: GraphWriter) -> None:
         self._writer = writer
         self._origins: dict[str, Tensor] = {}
         self.widest = 1
@@ -122,7 +122,7 @@ class Tensors:
         name = writer.node("Gather", blocks.name, writer.constant(flat[::block] // block), axis=1)
         return Tensor(name, (flat.size // block, block), tensor.wide)
 
-    def to_source(self, tensor: Tensor, layout: Layout, wide: bool) -> str:
+    def to_source(self, tensor: Tensor, layout: RowAxis, wide: bool) -> str:
         """The tensor as the source's nodes take it, for all candidates or for one row."""
         writer, (shape, axis) = self._writer, (layout.shape, layout.axis)
         if axis == 0 and shape[0] == 1:
@@ -141,7 +141,7 @@ class Tensors:
             "Reshape", name, writer.constant([*shape[:axis], -1, *shape[axis + 1 :]])
         )
 
-    def from_source(self, name: str, layout: Layout, wide: bool) -> Tensor:
+    def from_source(self, name: str, layout: RowAxis, wide: bool) -> Tensor:
         shape, axis = layout.shape, layout.axis
         if axis == 0 and shape[0] == 1:
             return Tensor(name, shape[1:], wide)

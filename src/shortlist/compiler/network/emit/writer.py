@@ -17,7 +17,7 @@ from shortlist.inputs.frame import Array
 CONTRIB = "com.microsoft"
 
 
-class Writer:
+class GraphWriter:
     """It keeps the source's opsets and IR version: onnx's defaults are too new to run."""
 
     def __init__(self, source: ir.Model) -> None:
@@ -36,7 +36,7 @@ class Writer:
     def inputs(self) -> tuple[str, ...]:
         return tuple(value.name for value in self.graph.input)
 
-    def adopt_inputs(self, other: "Writer", but: Collection[str] = ()) -> None:
+    def adopt_inputs(self, other: "GraphWriter", but: Collection[str] = ()) -> None:
         known = {*self.inputs, *but}
         self.graph.input.extend(value for value in other.graph.input if value.name not in known)
 

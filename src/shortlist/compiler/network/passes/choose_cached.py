@@ -21,7 +21,7 @@ NARROW = 32
 
 
 @dataclass(frozen=True)
-class Table:
+class CachedTensor:
     """One cached tensor: its terms, flattened and side by side."""
 
     scope: str
@@ -75,7 +75,7 @@ def _grouped(args: Sequence[Term], term: Term) -> Term:
     return make("view", parts, term.shape, term.dtype, index)
 
 
-def choose_tables(roots: Sequence[Term], inputs_only: bool = False) -> list[Table]:
+def choose_tables(roots: Sequence[Term], inputs_only: bool = False) -> list[CachedTensor]:
     def cached(term: Term) -> bool:
         if not is_stored(term) or (inputs_only and term.op != "input"):
             return False
@@ -86,4 +86,4 @@ def choose_tables(roots: Sequence[Term], inputs_only: bool = False) -> list[Tabl
     for at, term in enumerate(filter(cached, ordered(roots, cached))):
         name = f"narrow_{term.dtype}" if term.size <= NARROW else f"{term.op}_{at}"
         groups[scopes[term.varies], name].append(term)
-    return [Table(scope, name, tuple(terms)) for (scope, name), terms in groups.items()]
+    return [CachedTensor(scope, name, tuple(terms)) for (scope, name), terms in groups.items()]

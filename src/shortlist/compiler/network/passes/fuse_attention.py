@@ -15,7 +15,7 @@ from shortlist.compiler.network.terms.algebra import constant
 from shortlist.compiler.network.terms.indices import first_along, positions, steady_axes
 from shortlist.compiler.network.terms.term import Term, make, ordered, sources
 from shortlist.inputs.frame import Array
-from shortlist.runtime.network.program import Arithmetic, Program, Step
+from shortlist.runtime.network.program import Arithmetic, AttentionProgram, AttentionStep
 
 WIDEST = 256
 """A wider layer is better left to onnxruntime's matrix product."""
@@ -24,7 +24,7 @@ MOST_STEPS = 400
 
 @dataclass(frozen=True)
 class Fusion:
-    program: Program
+    program: AttentionProgram
     rows: Sequence[Term]
     """Side by side, the floats that the kernel takes for each candidate."""
     shared: Sequence[Term]
@@ -61,7 +61,7 @@ class _Region:
         self.inside: dict[Term, None] = {}
         self._length, self._cached = length, cached
         self._after: set[Term] = set()
-        self._steps: dict[Step, int] = {}
+        self._steps: dict[AttentionStep, int] = {}
         self._made: dict[Term, int] = {}
         self._starts: dict[bool, dict[Term, int]] = {False: {}, True: {}}
 
@@ -105,7 +105,9 @@ class _Region:
         rows, shared = list(self._starts[False]), list(self._starts[True])
         sizes = (sum(term.size for term in terms) for terms in (rows, shared))
         steps = tuple(self._made[term] for term in results)
-        program = Program(self._length, next(sizes), next(sizes), tuple(self._steps), steps)
+        program = AttentionProgram(
+            self._length, next(sizes), next(sizes), tuple(self._steps), steps
+        )
         return Fusion(program, rows, shared, results)
 
     def _translate(self, term: Term) -> int:
@@ -140,4 +142,4 @@ class _Region:
         return starts.setdefault(term, sum(other.size for other in starts))
 
     def _step(self, op: Any, width: int, operands: tuple[int, ...] = (), **place: int) -> int:
-        return self._steps.setdefault(Step(op, width, operands, **place), len(self._steps))
+        return self._steps.setdefault(AttentionStep(op, width, operands, **place), len(self._steps))

@@ -6,7 +6,7 @@ from operator import index
 import numpy as np
 import onnx_ir as ir
 
-from shortlist.errors import InputError, some
+from shortlist.errors import InputError, preview
 
 Ranges = Mapping[str, tuple[int, int]]
 """Each new input's first column, and the one after its last."""
@@ -24,11 +24,11 @@ def unpack_ranges(model: ir.Model, ranges: Ranges) -> str | None:
     uses = np.bincount(np.concatenate([*parts.values()]), minlength=width)
     if uses.max() > 1:
         twice = [name for name, span in spans.items() if int(uses.argmax()) in span]
-        raise InputError(f"the ranges {some(twice)} overlap at column {uses.argmax()}")
+        raise InputError(f"the ranges {preview(twice)} overlap at column {uses.argmax()}")
     rest = np.flatnonzero(uses == 0).tolist()
     taken = {value.name for value in graph.inputs if rest or value is not packed}
     if clash := taken & parts.keys():
-        raise InputError(f"the model has an input {some(clash)} already; rename the range")
+        raise InputError(f"the model has an input {preview(clash)} already; rename the range")
     if rest:
         parts[str(packed.name)] = rest
     parts = dict(sorted(parts.items(), key=lambda part: part[1][0]))
@@ -73,7 +73,7 @@ def _packed(graph: ir.Graph, least: int) -> tuple[ir.Value, int]:
         if isinstance(width := value.shape[1], int) and width >= least
     ]
     if len(found) != 1:
-        shapes = some(f"{value.name} {value.shape}" for value in graph.inputs)
+        shapes = preview(f"{value.name} {value.shape}" for value in graph.inputs)
         raise InputError(
             f"ranges need exactly one input of shape (batch, {least} or more), found {shapes}"
         )

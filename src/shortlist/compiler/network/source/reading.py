@@ -15,7 +15,7 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError, EncodeError
 from onnx_ir.passes import common
 
-from shortlist.errors import InputError, ModelError, some, twins
+from shortlist.errors import InputError, ModelError, preview, repeated
 from shortlist.runtime.network.sessions import open_session, summary
 
 OLDEST_OPSET = 13
@@ -88,8 +88,8 @@ def _export(module: Any, examples: object) -> ir.Model:
         arguments, keywords, names = _call(torch, module, examples)
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"expected tensors in example_inputs: {summary(error)}") from None
-    if twice := twins(names):
-        raise InputError(f"example_inputs has two inputs named {some(twice)}; rename one")
+    if twice := repeated(names):
+        raise InputError(f"example_inputs has two inputs named {preview(twice)}; rename one")
     batch = torch.export.ShapesCollection()
     for tensor in filter(torch.is_tensor, torch.utils._pytree.tree_leaves((arguments, keywords))):
         batch[tensor] = dict.fromkeys(range(min(tensor.dim(), 1)), torch.export.Dim.AUTO)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from shortlist.compiler.network.analysis.trace import Layout, Trace
+from shortlist.compiler.network.analysis.trace import RowAxis, Trace
 from shortlist.compiler.network.source.inputs import Port
 from shortlist.compiler.network.terms.algebra import constant, lookup, reshape, view
 from shortlist.compiler.network.terms.indices import squeezed
@@ -26,13 +26,13 @@ _RANDOM = ("Random", "Bernoulli", "Multinomial")
 
 
 @dataclass(frozen=True, eq=False)
-class Call:
+class OpaqueCall:
     """Nodes of the source that keep rows apart, to be run as they are."""
 
     nodes: Sequence[ir.Node]
-    inputs: Sequence[tuple[ir.Value, Layout]]
+    inputs: Sequence[tuple[ir.Value, RowAxis]]
     output: ir.Value
-    layout: Layout
+    layout: RowAxis
 
 
 @dataclass
@@ -76,7 +76,7 @@ def reads(node: ir.Node) -> Iterator[ir.Value]:
             yield from (value for value in (*used, *inner.outputs) if value.graph is not inner)
 
 
-def call_term(call: Call, args: Sequence[Term], dtype: np.dtype[Any]) -> Term:
+def call_term(call: OpaqueCall, args: Sequence[Term], dtype: np.dtype[Any]) -> Term:
     shape = call.layout.shape
     return reshape(make("call", args, squeezed(shape), dtype, detail=call), shape)
 
@@ -202,14 +202,14 @@ class Lifter:
             stackable = node.op_type not in ("Einsum", "OneHot") and axes.keys() == {0}
             if not stackable or not args[0].shape or 0 in (worked_axes(node, args, 0) or ()):
                 raise _Refused("it cannot be given a batch axis")
-            axes, layout = {0: 0}, Layout(layout.shape, 0)
+            axes, layout = {0: 0}, RowAxis(layout.shape, 0)
         inputs = [
             (value, replace(self._layout(value), axis=axes.get(at)))
             for at, value in enumerate(node.inputs)
             if value is not None
         ]
         given = [arg for arg in args if arg is not None]
-        return call_term(Call([node], inputs, output, layout), given, dtype)
+        return call_term(OpaqueCall([node], inputs, output, layout), given, dtype)
 
     def _operand(self, value: ir.Value) -> Term:
         if value in self.lifted.terms:
@@ -221,13 +221,13 @@ class Lifter:
             raise _Refused("it depends on the number or order of the rows")
         return constant(layout.split(tensors[0], self.trace.batches[0])[0])
 
-    def _layout(self, value: ir.Value) -> Layout:
+    def _layout(self, value: ir.Value) -> RowAxis:
         layout = self.trace.layout(value)
         if layout is None or self.trace.tensors(value)[0].dtype.kind not in "biuf":
             raise _Refused(UNKNOWN)
         return layout
 
-    def _result(self, node: ir.Node, output: ir.Value) -> tuple[Layout, np.dtype[Any]]:
+    def _result(self, node: ir.Node, output: ir.Value) -> tuple[RowAxis, np.dtype[Any]]:
         layouts = [self._layout(value) for value in reads(node)]
         turns = {layout.turns for layout in layouts if layout.axis is not None}
         self.trace.turns[output] = max(turns, default=1)

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
-from shortlist.compiler.network.analysis.trace import Layout, Trace
+from shortlist.compiler.network.analysis.trace import RowAxis, Trace
 from shortlist.compiler.network.terms.indices import Shape, positions
 from shortlist.inputs.frame import Array
 
@@ -49,7 +49,7 @@ MOVES: dict[str, Move] = {
 }
 
 
-def moved_indices(node: ir.Node, layouts: Sequence[Layout], trace: Trace) -> list[Array] | None:
+def moved_indices(node: ir.Node, layouts: Sequence[RowAxis], trace: Trace) -> list[Array] | None:
     """For each output, the view of the first inputs, which have `layouts`. None if rows mix."""
     if node.op_type == "Slice" and _cuts_batch(node, layouts[0], trace):
         return None
@@ -79,7 +79,7 @@ def moved_indices(node: ir.Node, layouts: Sequence[Layout], trace: Trace) -> lis
     return found
 
 
-def _numbered(layout: Layout, start: int, rows: int, total: int) -> Array:
+def _numbered(layout: RowAxis, start: int, rows: int, total: int) -> Array:
     """Each element's row times `total`, plus its place. What all rows share has row -1."""
     places = positions(layout.shape) + start
     if layout.axis is None:
@@ -94,7 +94,7 @@ def _turns(owners: Array, shape: Shape, axis: int) -> int:
     return shape[axis] // length if length and shape[axis] % length == 0 else 1
 
 
-def _cuts_batch(node: ir.Node, layout: Layout, trace: Trace) -> bool:
+def _cuts_batch(node: ir.Node, layout: RowAxis, trace: Trace) -> bool:
     """`x[:100]` moves nothing in a small batch, so a trace alone would not show it."""
     _, _, ends, axes = [*node.inputs, None][:4]
     assert ends is not None

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from shortlist.errors import ModelError, some, twins
+from shortlist.errors import ModelError, preview, repeated
 from shortlist.runtime.trees.settings import Coding
 from shortlist.schema import DataType, Input
 
@@ -19,9 +19,10 @@ def inputs_of(
 
 def names_of(levels: Iterable[object]) -> tuple[str, ...]:
     names = tuple(str(int(level) if isinstance(level, bool) else level) for level in levels)
-    if twice := twins(names):
+    if twice := repeated(names):
         raise ModelError(
-            f"two categories of one column are both spelled {some(twice)}, as a number and a text "
+            "two categories of one column are both spelled "
+            f"{preview(twice)}, as a number and a text "
             "can be; give the column one type and train again"
         )
     return names

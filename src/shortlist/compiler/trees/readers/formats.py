@@ -14,7 +14,7 @@ from shortlist.compiler.trees.readers.lightgbm.dump import parse_dump
 from shortlist.compiler.trees.readers.lightgbm.text import parse_text
 from shortlist.compiler.trees.readers.xgboost import ubjson
 from shortlist.compiler.trees.readers.xgboost.convert import xgboost_forest
-from shortlist.errors import ModelError, some
+from shortlist.errors import ModelError, preview
 
 _EXPECTED = (
     "expected a CatBoost (.cbm, JSON), LightGBM (text, dump_model JSON), XGBoost (JSON, UBJ) or "
@@ -74,4 +74,4 @@ def _from_document(document: Any) -> Forest:
         raise ModelError(f"this is XGBoost's configuration, which has no trees; {_SAVE_XGBOOST}")
     if "learner" in document:
         return xgboost_forest(document)
-    raise ModelError(f"{_EXPECTED}, found JSON with the keys {some(document) or 'none'}")
+    raise ModelError(f"{_EXPECTED}, found JSON with the keys {preview(document) or 'none'}")

@@ -12,7 +12,7 @@ import numpy as np
 from shortlist.compiler.trees.forest import Forest, Linear, Tests, Tree
 from shortlist.compiler.trees.readers.arrays import joined
 from shortlist.compiler.trees.readers.checks import MAX_OBLIVIOUS_DEPTH, expect
-from shortlist.errors import some, twins
+from shortlist.errors import preview, repeated
 from shortlist.inputs.frame import Array
 
 
@@ -30,9 +30,9 @@ def _within(indices: Array, count: int | Array) -> bool:
 
 def _check_header(forest: Forest) -> None:
     names = [spec.name for spec in forest.inputs]
-    twice = twins(names)
+    twice = repeated(names)
     expect(names, "at least one input")
-    expect(not twice, f"distinct input names, found {some(twice)} twice")
+    expect(not twice, f"distinct input names, found {preview(twice)} twice")
     for name in (*names, *forest.outputs, *(n for c in forest.codings for n in c.names)):
         name.encode()  # JSON can hold a lone surrogate, or no text at all, where a name belongs.
     expect(forest.outputs and forest.bias.shape == (len(forest.outputs),), "one bias per output")

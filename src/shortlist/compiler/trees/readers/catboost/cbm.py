@@ -14,7 +14,7 @@ from shortlist.compiler.trees.readers.arrays import cut
 from shortlist.compiler.trees.readers.catboost import saved
 from shortlist.compiler.trees.readers.catboost.flat import BYTE, DOUBLE, FLOAT, INT, Record
 from shortlist.compiler.trees.readers.checks import MAX_OBLIVIOUS_DEPTH, expect
-from shortlist.errors import ModelError, some
+from shortlist.errors import ModelError, preview
 from shortlist.inputs.frame import Array
 
 MAGIC = b"CBM1"
@@ -42,10 +42,10 @@ class _Trees(IntEnum):
     EMBEDDINGS = 18
 
 
-def parse_cbm(data: bytes) -> saved.Saved:
+def parse_cbm(data: bytes) -> saved.SavedCatBoost:
     core, rest = _next_buffer(memoryview(data)[len(MAGIC) :])
     if (version := core.text(0)) != "FlabuffersModel_v1":  # Misspelt in every file.
-        raise ModelError(f"unknown .cbm format {some([version])}; save it with CatBoost 1.x")
+        raise ModelError(f"unknown .cbm format {preview([version])}; save it with CatBoost 1.x")
     model = core.record(1)
     if model.records(_Trees.EMBEDDINGS):
         raise saved.unsupported_features("embedding")
@@ -54,7 +54,7 @@ def parse_cbm(data: bytes) -> saved.Saved:
     ctrs = [_ctr(record) for record in model.records(_Trees.CTRS)]
     dimensions = model.number(_Trees.DIMENSIONS, INT)
     biases = model.array(_Trees.BIASES, "<f8")
-    return saved.Saved(
+    return saved.SavedCatBoost(
         numerics=[_numeric(record) for record in model.records(_Trees.NUMERICS)],
         categories=[
             saved.Feature(record.number(0, INT, -1), record.number(1, INT, -1), record.text(2))

@@ -9,7 +9,7 @@ from shortlist.compiler.trees.forest import Combination, Forest, Members, Tests,
 from shortlist.compiler.trees.readers.arrays import joined
 from shortlist.compiler.trees.readers.catboost.ctrs import check_tables, lookup_table
 from shortlist.compiler.trees.readers.catboost.objective import labels_of, loss_of, transform_of
-from shortlist.compiler.trees.readers.catboost.saved import Projection, Saved
+from shortlist.compiler.trees.readers.catboost.saved import Projection, SavedCatBoost
 from shortlist.compiler.trees.readers.checks import (
     MAX_CELLS,
     MAX_INPUTS,
@@ -22,7 +22,7 @@ from shortlist.inputs.frame import Array
 from shortlist.runtime.trees.settings import Coding
 
 
-def catboost_forest(model: Saved) -> Forest:
+def catboost_forest(model: SavedCatBoost) -> Forest:
     dimensions = limited(model.dimensions, MAX_OUTPUTS, "outputs")
     expect(all(t.leaves.shape[1] == dimensions for t in model.trees), "a leaf value per output")
     expect(np.isfinite(model.bias).all(), "a finite bias")
@@ -55,7 +55,7 @@ def _scaled(tree: Tree, scale: float, places: list[int], outputs: int) -> Tree:
     return Tree(tree.tests, leaves, tree.children)
 
 
-def _names(model: Saved) -> list[str]:
+def _names(model: SavedCatBoost) -> list[str]:
     features = [*model.numerics, *model.categories]
     names = {feature.column: feature.name for feature in features}
     expect(len(names) == len(features) > 0 <= min(names), "a column of its own for each feature")
@@ -66,7 +66,7 @@ def _names(model: Saved) -> list[str]:
 class _TestList:
     """Appends tests, given by CatBoost's feature indices, and says which numbers they got."""
 
-    def __init__(self, model: Saved) -> None:
+    def __init__(self, model: SavedCatBoost) -> None:
         self._numerics = {feature.index: feature for feature in model.numerics}
         self.categories = {feature.index: feature.column for feature in model.categories}
         self._runs: list[tuple[int, Array, bool]] = []
@@ -97,7 +97,7 @@ class _TestList:
         )
 
 
-def _splits(model: Saved, inputs: int) -> tuple[Tests, tuple[Combination, ...]]:
+def _splits(model: SavedCatBoost, inputs: int) -> tuple[Tests, tuple[Combination, ...]]:
     """The tests keep CatBoost's split numbers. Those that keys are made of come after them."""
     tests = _TestList(model)
     for numeric in model.numerics:
@@ -118,7 +118,7 @@ def _splits(model: Saved, inputs: int) -> tuple[Tests, tuple[Combination, ...]]:
     return tests.tests(), combinations
 
 
-def _used_ctrs(model: Saved) -> list[int]:
+def _used_ctrs(model: SavedCatBoost) -> list[int]:
     """A model that was cut short still lists the CTRs of the trees that it lost."""
     first = sum(len(numeric.borders) for numeric in model.numerics) + len(model.one_hots)
     ends = first + np.cumsum([len(ctr.borders) for ctr in model.ctrs])
@@ -129,7 +129,7 @@ def _used_ctrs(model: Saved) -> list[int]:
 
 
 def _combination(
-    model: Saved, projection: Projection, ctrs: Sequence[int], tests: _TestList
+    model: SavedCatBoost, projection: Projection, ctrs: Sequence[int], tests: _TestList
 ) -> Combination:
     expect(projection.categories, "a category in the key of each CTR")
     bits = [tests.numeric(index, np.array([border])) for index, border in projection.borders]

@@ -15,7 +15,7 @@ from shortlist.errors import ModelError
 _SEVERAL_TARGETS = ("MultiRMSE", "MultiLogloss", "MultiCrossEntropy", "SurvivalAft")
 
 
-def parse_export(document: Mapping[str, Any]) -> saved.Saved:
+def parse_export(document: Mapping[str, Any]) -> saved.SavedCatBoost:
     features, info = document["features_info"], document.get("model_info") or {}
     for kind in ("embedding", "text"):
         if features.get(f"{kind}_features"):
@@ -32,7 +32,7 @@ def parse_export(document: Mapping[str, Any]) -> saved.Saved:
         trees = [_nested(tree) for tree in document["trees"] or ()]
     else:
         trees = [_oblivious(tree) for tree in document["oblivious_trees"] or ()]
-    return saved.Saved(
+    return saved.SavedCatBoost(
         numerics=[_numeric(entry) for entry in features.get("float_features") or ()],
         categories=[saved.Feature(*_place(entry)) for entry in categories],
         one_hots=[(e["feature_index"], v) for e in categories for v in e.get("values") or ()],

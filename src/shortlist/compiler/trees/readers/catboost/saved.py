@@ -70,7 +70,7 @@ class Ctr:
 
 
 @dataclass(frozen=True)
-class Saved:
+class SavedCatBoost:
     numerics: Sequence[Numeric]
     categories: Sequence[Feature]
     one_hots: Sequence[tuple[int, int]]

@@ -15,8 +15,12 @@ from shortlist.compiler.trees.readers.checks import (
 )
 from shortlist.compiler.trees.readers.describe import are_numbers, inputs_of, names_of, outputs_of
 from shortlist.compiler.trees.readers.lightgbm.levels import place_levels
-from shortlist.compiler.trees.readers.lightgbm.saved import DEFAULT_LEFT, MISSING_TYPES, Saved
-from shortlist.errors import ModelError, some
+from shortlist.compiler.trees.readers.lightgbm.saved import (
+    DEFAULT_LEFT,
+    MISSING_TYPES,
+    SavedLightGBM,
+)
+from shortlist.errors import ModelError, preview
 from shortlist.runtime.trees.settings import Coding, Transform
 
 _OBJECTIVES = {
@@ -31,7 +35,7 @@ _OBJECTIVES = {
 _FUNCTIONS = {name: t.function for t, names in _OBJECTIVES.items() for name in names.split()}
 
 
-def lightgbm_forest(model: Saved) -> Forest:
+def lightgbm_forest(model: SavedLightGBM) -> Forest:
     limited(len(model.names), MAX_INPUTS, "inputs")
     outputs = limited(model.outputs, MAX_OUTPUTS, "outputs")
     expect(outputs and len(model.trees) % outputs == 0, "a tree per class in each iteration")
@@ -63,7 +67,7 @@ def lightgbm_forest(model: Saved) -> Forest:
     )
 
 
-def _tests(model: Saved, starts: list[int]) -> Tests:
+def _tests(model: SavedLightGBM, starts: list[int]) -> Tests:
     threshold = joined((tree.threshold for tree in model.trees), np.float64)
     decision = joined(tree.decision for tree in model.trees)
     kind = decision >> 2
@@ -84,7 +88,7 @@ def _tests(model: Saved, starts: list[int]) -> Tests:
     )
 
 
-def _transform(model: Saved) -> Transform:
+def _transform(model: SavedLightGBM) -> Transform:
     name, *words = model.objective.split() or ["custom"]
     if name not in _FUNCTIONS:
         raise unknown_objective("LightGBM", name)
@@ -96,7 +100,7 @@ def _transform(model: Saved) -> Transform:
     return Transform("signed_square" if squared else _FUNCTIONS[name], slope)
 
 
-def _codings(model: Saved, tests: Tests) -> tuple[tuple[Coding, ...], dict[str, str]]:
+def _codings(model: SavedLightGBM, tests: Tests) -> tuple[tuple[Coding, ...], dict[str, str]]:
     categorical = set(tests.feature[list(tests.members)].tolist())
     categorical.update(at for at, seen in model.seen.items() if seen.categorical)
     categorical.update(at for at in model.declared if at < len(model.names))
@@ -108,7 +112,7 @@ def _codings(model: Saved, tests: Tests) -> tuple[tuple[Coding, ...], dict[str, 
     linear = [tree.linear.feature for tree in model.trees if tree.linear]
     used = set(np.unique(joined([tests.feature, *linear])).tolist())
     doubtful = sorted(used.intersection(placement.doubtful))
-    listed = some(model.names[at] for at in doubtful)
+    listed = preview(model.names[at] for at in doubtful)
     # Text in a column without names is refused when scored. Numbers would pass for codes.
     if any(placement.doubtful[at] for at in doubtful):
         raise ModelError(

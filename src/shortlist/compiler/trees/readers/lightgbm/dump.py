@@ -20,11 +20,11 @@ _DECISIONS = {
 }
 
 
-def parse_dump(document: Mapping[str, Any]) -> saved.Saved:
+def parse_dump(document: Mapping[str, Any]) -> saved.SavedLightGBM:
     names = document["feature_names"]
     expect(len(names) == document["max_feature_idx"] + 1, "a name for each input")
     infos = document.get("feature_infos", {})
-    return saved.Saved(
+    return saved.SavedLightGBM(
         names=names,
         objective=document.get("objective", ""),
         outputs=document["num_tree_per_iteration"],

@@ -13,7 +13,7 @@ import numpy as np
 
 from shortlist.compiler.trees.readers.checks import MAX_CELLS, limited
 from shortlist.compiler.trees.readers.describe import are_numbers
-from shortlist.compiler.trees.readers.lightgbm.saved import Saved
+from shortlist.compiler.trees.readers.lightgbm.saved import SavedLightGBM
 from shortlist.inputs.frame import Array
 
 
@@ -25,7 +25,7 @@ class Placement:
     """Columns that may have had a list, and whether that list may be of numbers."""
 
 
-def place_levels(model: Saved, categorical: Collection[int]) -> Placement:
+def place_levels(model: SavedLightGBM, categorical: Collection[int]) -> Placement:
     if not model.levels:
         return Placement({}, {})
     limited(len(model.levels) * len(model.names), MAX_CELLS // 16, "category lists times inputs")
@@ -46,7 +46,7 @@ def place_levels(model: Saved, categorical: Collection[int]) -> Placement:
     return Placement(certain, {c: bool(numeric[c]) for c in columns if c not in certain})
 
 
-def _fewest_levels(model: Saved, column: int) -> float:
+def _fewest_levels(model: SavedLightGBM, column: int) -> float:
     """How long a list must be for the column's values to have been its codes."""
     seen = model.seen.get(column)
     if seen is None:

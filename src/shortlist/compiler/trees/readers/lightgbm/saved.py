@@ -33,7 +33,7 @@ class Seen:
 
 
 @dataclass(frozen=True)
-class Saved:
+class SavedLightGBM:
     names: Sequence[str]
     objective: str
     """Its name, then its options, such as `binary sigmoid:1`."""

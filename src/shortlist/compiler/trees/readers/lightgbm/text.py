@@ -8,13 +8,18 @@ import numpy as np
 
 from shortlist.compiler.trees.forest import Linear
 from shortlist.compiler.trees.readers.checks import expect
-from shortlist.compiler.trees.readers.lightgbm.saved import CATEGORICAL, Saved, SavedTree, Seen
+from shortlist.compiler.trees.readers.lightgbm.saved import (
+    CATEGORICAL,
+    SavedLightGBM,
+    SavedTree,
+    Seen,
+)
 from shortlist.inputs.frame import Array
 
 Block = Mapping[str, str]
 
 
-def parse_text(text: str) -> Saved:
+def parse_text(text: str) -> SavedLightGBM:
     text = "\n".join(line.rstrip(" \t\r") for line in text.split("\n"))
     body, ended, footer = text.partition("\nend of trees")
     head, *blocks = body.split("\nTree=")
@@ -34,7 +39,7 @@ def parse_text(text: str) -> Saved:
     if "\nfeature_importances:" in footer and any(each.categorical for each in seen.values()):
         # The names of categories come last, so losing them would not show in any other way.
         expect(levels or "\nend of parameters" in footer, "an 'end of parameters' line")
-    return Saved(
+    return SavedLightGBM(
         names=names,
         objective=header.get("objective", ""),
         outputs=int(header.get("num_tree_per_iteration") or header["num_class"]),

@@ -16,7 +16,7 @@ from shortlist.compiler.trees.readers.checks import (
 )
 from shortlist.compiler.trees.readers.describe import are_numbers, inputs_of, names_of, outputs_of
 from shortlist.compiler.trees.readers.xgboost.nodes import Entry, read_trees
-from shortlist.errors import ModelError, some
+from shortlist.errors import ModelError, preview
 from shortlist.inputs.frame import Array
 from shortlist.runtime.trees.settings import Coding, Transform
 
@@ -71,7 +71,7 @@ def xgboost_forest(document: Mapping[str, Any]) -> Forest:
 def _model(booster: Entry) -> Entry:
     if booster["name"] not in ("gbtree", "dart"):
         raise ModelError(
-            f"the XGBoost booster {some([booster['name']])} has no trees; train with "
+            f"the XGBoost booster {preview([booster['name']])} has no trees; train with "
             "booster='gbtree', or export the model to ONNX"
         )
     model: Entry = booster.get("gbtree", booster)["model"]
@@ -118,7 +118,7 @@ def _codings(
         Coding(at, "floor", names_of(own or ()), are_numbers(own or ()))
         for at, own in levels.items()
     )
-    nameless = some(names[at] for at, own in levels.items() if not own)
+    nameless = preview(names[at] for at, own in levels.items() if not own)
     reason = "the model holds no names for them"
     if None in levels.values():
         reason = "XGBoost garbles names that are not ASCII as it saves"
