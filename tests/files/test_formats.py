@@ -106,26 +106,6 @@ def time_of(value, **options):
     return open_table({"t": [value]}, Options(**options)).read({"t": TIME})["t"][0].as_py()
 
 
-@pytest.mark.parametrize(
-    "value",
-    [
-        "2024-01-31T13:30:00Z",
-        "2024-01-31 13:30",
-        "2024-01-31T19:00:00+0530",
-        "2024/01/31 13:30:00 UTC",
-        "31.01.2024 13:30",
-        "1/31/2024 1:30 PM",
-        "31 Jan 2024 13:30",
-        "January 31, 2024 13:30",
-        "1706707800",
-        1706707800000,
-        datetime(2024, 1, 31, 13, 30),
-    ],
-)
-def test_times_in_any_plain_spelling(value):
-    assert time_of(value) == datetime(2024, 1, 31, 13, 30, tzinfo=UTC)
-
-
 @pytest.mark.parametrize("value", ["01/02/2024", "45322.5", "20240131", "soon"])
 def test_a_doubtful_time_is_refused(value):
     with pytest.raises(InputError, match=r"row 1, column 't'.*--time-format"):

@@ -7,6 +7,7 @@ from shortlist.cli import _batch, _reading
 from shortlist.errors import InputError
 
 
+@_reading.takes(_reading.MODEL_INPUTS)
 def command(
     model: _batch.Model,
     source: _batch.Input,
@@ -48,14 +49,8 @@ def command(
     context: _batch.Context = None,
     ignore: _batch.Ignore = None,
     allow_unknown: _batch.AllowUnknown = False,
-    format: _reading.Format = None,
-    separator: _reading.Separator = None,
-    decimal: _reading.Decimal = None,
-    encoding: _reading.Encoding = "utf-8",
-    header: _reading.Header = None,
-    cd: _reading.Description = None,
-    index_base: _reading.IndexBase = None,
-    quotes: _reading.Quotes = True,
+    *,
+    reading: _reading.ReadingFlags,
 ) -> None:
     """Measure NDCG, MRR, MAP and AUC on a labelled file, or compare two models."""
     _batch.prepare_process()
@@ -64,7 +59,7 @@ def command(
     from shortlist.batch.evaluation import Rules, read_scores, read_truth
     from shortlist.batch.job import Job, Scoring
     from shortlist.batch.report import QualityReport
-    from shortlist.files import Options, open_table, replacing, write_table
+    from shortlist.files import open_table, replacing, write_table
     from shortlist.loading import load
 
     rules = Rules(_cutoffs(k), gain, ties, empty, relevant)
@@ -72,9 +67,8 @@ def command(
     scores, truth = [], None
     for loaded in list(map(load, paths)):
         # What a LibSVM file means depends on the model, so each opens the file for itself.
-        given = (format, separator, decimal, encoding, header, cd, index_base, quotes)
         expect = tuple(filter(None, (label, group)))
-        table = open_table(source, Options(*given, expect=expect, model=loaded.schema))
+        table = open_table(source, reading.options(expect=expect, model=loaded.schema))
         labels = table.require(_named(label or table.layout.label, "label"), "the labels")
         groups = table.require(_named(group or table.layout.group, "group"), "the groups")
         users = table.require(user or groups, "the users")

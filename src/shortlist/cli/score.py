@@ -6,6 +6,7 @@ from typer import Option
 from shortlist.cli import _batch, _reading
 
 
+@_reading.takes(_reading.MODEL_INPUTS)
 def command(
     model: _batch.Model,
     source: _batch.Input,
@@ -42,28 +43,19 @@ def command(
     ray: Annotated[
         str | None, Option(metavar="ADDRESS", help="Score on a Ray cluster; 'local' starts one.")
     ] = None,
-    format: _reading.Format = None,
-    separator: _reading.Separator = None,
-    decimal: _reading.Decimal = None,
-    encoding: _reading.Encoding = "utf-8",
-    header: _reading.Header = None,
-    cd: _reading.Description = None,
-    index_base: _reading.IndexBase = None,
-    quotes: _reading.Quotes = True,
+    *,
+    reading: _reading.ReadingFlags,
 ) -> None:
     """Score every row of a file, and write it again with a score column."""
     _batch.prepare_process(pandas=ray is not None)
     from shortlist.batch.job import Job, Scoring
     from shortlist.batch.scoring import Output, write_scores
     from shortlist.errors import InputError
-    from shortlist.files import Options, open_table
+    from shortlist.files import open_table
     from shortlist.loading import load
 
     loaded = load(model)
-    options = Options(
-        format, separator, decimal, encoding, header, cd, index_base, quotes, model=loaded.schema
-    )
-    table = open_table(source, options)
+    table = open_table(source, reading.options(model=loaded.schema))
     if (rank or top_k) and not (group := group or table.layout.group):
         raise InputError("rows are ranked within groups; name their column with --group")
     job = Job(

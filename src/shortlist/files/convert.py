@@ -9,13 +9,14 @@ import pyarrow.compute as pc
 
 from shortlist.errors import InputError, preview
 from shortlist.files.options import Options
-from shortlist.files.times import TIME, as_times
 from shortlist.inputs.frame import Arrow
+from shortlist.inputs.times import as_seconds
 from shortlist.schema import Input
 
 __all__ = ["MISSING", "NUMBER", "TEXT", "TIME", "convert", "input_type", "is_list", "is_string"]
 
 NUMBER = pa.float64()
+TIME = pa.timestamp("us", "UTC")
 TEXT = pa.string()
 """When asked for, it reads an empty cell as null."""
 MISSING = ("", "NA", "N/A", "n/a", "na", "#N/A", "<NA>", "null", "NULL", "Null", "None", "\\N")
@@ -53,7 +54,8 @@ def convert(
     if is_string(column.type):
         column = column.cast(TEXT)
     if kind == TIME:
-        return as_times(column, name, options)
+        micros = np.rint(as_seconds(column, name, options.times) * 1e6)
+        return pa.array(micros, from_pandas=True).cast(pa.int64(), safe=False).cast(TIME)
     if column.type != TEXT:
         exact = not (pa.types.is_floating(kind) and pa.types.is_integer(column.type))
         return _checked(lambda part: part.cast(kind, safe=exact), column, kind, name)

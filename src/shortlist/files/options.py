@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from shortlist.inputs.times import TimeRules, Unit
 from shortlist.schema import Schema
 
 Format = Literal["parquet", "arrow", "csv", "tsv", "jsonl", "libsvm"]
@@ -27,11 +28,19 @@ class Options:
     time_format: str | None = None
     """A `strptime` pattern, or "seconds" for any number of seconds since 1970."""
     time_zone: str = "UTC"
-    """Of the times that name none."""
+    """The zone of the times that name none."""
     expect: tuple[str, ...] = ()
     """Names that the header may hold, which tell it from the titles above it."""
     model: Schema | None = None
     """Names the features of a LibSVM file, and says what an absent one means."""
+    time_unit: Unit | None = None
+    """The unit of times that are numbers. By default their size tells it."""
+
+    @property
+    def times(self) -> TimeRules:
+        if self.time_format == "seconds":
+            return TimeRules(self.time_zone, None, self.time_unit or "s", from_file=True)
+        return TimeRules(self.time_zone, self.time_format, self.time_unit, from_file=True)
 
     @property
     def expected(self) -> tuple[str, ...]:
