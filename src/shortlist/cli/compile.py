@@ -6,6 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from shortlist.cli._names import ColumnNames
 from shortlist.cli._profiles import Items, Output, Ray, Users, mapper_for
 from shortlist.cli._reading import Decimal, Encoding, Quotes, Separator
 from shortlist.errors import InputError, preview
@@ -15,8 +16,9 @@ _DEFAULT = "Scores unknown ids: a JSON object of values, or a table of one row."
 
 
 def command(
-    model: Annotated[Path, Argument(help="A CatBoost, LightGBM, XGBoost or ONNX file.")],
+    model: Annotated[Path, Argument(help="A model's file, or its MLflow or Spark folder.")],
     output: Output,
+    names: ColumnNames = None,
     users: Users = None,
     items: Items = None,
     context: Annotated[
@@ -58,6 +60,7 @@ def command(
         compile(
             model,
             output,
+            names=names,
             users=users,
             items=items,
             context=_split(context),

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from shortlist.cli._names import ColumnNames
+
 if TYPE_CHECKING:
     from shortlist.runtime.model import Model
 
@@ -18,6 +20,7 @@ RUN = 6
 
 def command(
     model: Annotated[Path, typer.Argument(help="A trainer's file or a bundle.")],
+    names: ColumnNames = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print everything as JSON.")] = False,
     every_input: Annotated[bool, typer.Option("--all", help="List every input.")] = False,
     verify: Annotated[
@@ -27,7 +30,7 @@ def command(
     """Show a model's inputs, how it was compiled, its id tables and its size."""
     from shortlist.loading import load
 
-    loaded = load(model)
+    loaded = load(model, names=names)
     if verify:
         loaded.verify()
     facts = _facts(loaded)

@@ -1,6 +1,7 @@
 """Takes a model through its compiler and onto disk."""
 
 import hashlib
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
@@ -8,6 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from shortlist import __version__
+from shortlist.compiler.folders import model_in
+from shortlist.compiler.names import GivenNames, read_names
 from shortlist.compiler.network import is_network
 from shortlist.compiler.profiles.roles import Roles
 from shortlist.errors import InputError, preview
@@ -18,25 +21,52 @@ if TYPE_CHECKING:
     from shortlist.files.parallel import Mapper
 
 
-def build(model: object, roles: Roles | None = None, **network: Any) -> Bundle:
+def build(
+    model: object, roles: Roles | None = None, *, names: GivenNames = None, **network: Any
+) -> Bundle:
     """Compile in memory, and check the result against the source."""
+    roles, given, fallback = roles or Roles(), read_names(names), None
+    # Path.is_dir raises for a name that is too long or out of reach.
+    if isinstance(model, str | PathLike) and os.path.isdir(model):  # noqa: PTH112
+        found = model_in(Path(model))
+        model, fallback = found.path, found.names
     if is_network(model):
-        from shortlist.compiler.network.compile import compile_network
-
-        bundle = compile_network(model, roles or Roles(), **network)
+        bundle = _build_network(model, roles, given, network)
     elif network:
         raise InputError(f"{preview(network)} can be given only for an ONNX or PyTorch model")
     else:
-        from shortlist.compiler.trees.compile import compile_trees
+        from shortlist.compiler.trees.compile import compile_forest
+        from shortlist.compiler.trees.readers import read_forest
 
-        bundle = compile_trees(model, roles or Roles())
+        bundle = compile_forest(read_forest(model, given or fallback), roles)
     return replace(bundle, provenance={**bundle.provenance, **_origin(model)})
+
+
+def _build_network(
+    model: object, roles: Roles, names: Sequence[str] | None, options: dict[str, Any]
+) -> Bundle:
+    """Each name becomes a range of one column of the network's packed input."""
+    from shortlist.compiler.network.compile import compile_network
+
+    if names is None:
+        return compile_network(model, roles, **options)
+    if "ranges" in options:
+        raise InputError("names and ranges both name a network's columns; give one of them")
+    ranges = {name: (column, column + 1) for column, name in enumerate(names)}
+    bundle = compile_network(model, roles, ranges=ranges, **options)
+    if rest := [spec for spec in bundle.schema.inputs if spec.name not in ranges]:
+        raise InputError(
+            f"expected a name for each of the model's {len(names) + sum(s.width for s in rest)} "
+            f"columns, found {len(names)}; to name only some, use ranges"
+        )
+    return bundle
 
 
 def compile(
     model: object,
     bundle: str | PathLike[str],
     *,
+    names: GivenNames = None,
     users: object = None,
     items: object = None,
     context: Sequence[str] = (),
@@ -56,6 +86,8 @@ def compile(
     """Compile a trainer's file or in-memory model into the folder `bundle`, atomically.
 
     Args:
+        names: Names for the columns of a model that was trained without any, in their order:
+            a list, or the path of a feature map.
         users, items: Tables of profiles, as paths or in memory. The inputs named like their
             columns are computed now and stored by the id in `user_key` or `item_key`.
         context: The inputs that all candidates of a request share.
@@ -87,7 +119,8 @@ def compile(
         }
         given = {name: value for name, value in network.items() if value is not None}
         try:
-            built = build(model, Roles(user_rows, item_rows, _names(context)), **given)
+            roles = Roles(user_rows, item_rows, _names(context))
+            built = build(model, roles, names=names, **given)
         except InputError as error:
             places = (table.locate(error) for table in tables if table and sample is None)
             raise next(filter(None, places), error) from None

@@ -69,6 +69,13 @@ class Tree:
     """
     output: int = 0
     linear: Linear | None = None
+    leaf_weights: Array | None = None
+    """float64, how much of the training data reached each leaf, as the trainer's SHAP weighs it.
+
+    Finite and not negative, but possibly 0. Either every tree of a forest has them, or none.
+    """
+    node_weights: Array | None = None
+    """The same for each node of `children`. None where it is just the sum of the leaves below."""
 
 
 @dataclass(frozen=True)

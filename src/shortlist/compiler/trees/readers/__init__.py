@@ -1,11 +1,14 @@
 """Reads the tree models of CatBoost, LightGBM and XGBoost, without importing any of them."""
 
 import struct
+from collections.abc import Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
 import numpy as np
 
+from shortlist.compiler.names import renamed
 from shortlist.compiler.trees.forest import Forest
 from shortlist.compiler.trees.readers.checks import MAX_FILE_BYTES, limited
 from shortlist.compiler.trees.readers.formats import parse
@@ -27,13 +30,17 @@ _DAMAGE = (
 )
 
 
-def read_forest(source: object) -> Forest:
+def read_forest(source: object, names: Sequence[str] | None = None) -> Forest:
     """Read the path of a file as its trainer saved it, or the trainer's own object."""
     path = Path(source) if isinstance(source, str | PathLike) else None
     place = path or f"the {type(source).__name__} object"
     try:
         with np.errstate(all="ignore"):
-            return validated(parse(_contents(path)) if path else from_object(source))
+            forest = parse(_contents(path)) if path else from_object(source)
+            if names is not None:
+                inputs = renamed(forest.inputs, forest.named, names)
+                forest = replace(forest, inputs=inputs, named=True)
+            return validated(forest)
     except ModelError as error:
         raise ModelError(f"{place}: {error}") from None
     except OSError as error:

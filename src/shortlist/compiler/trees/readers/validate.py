@@ -18,7 +18,8 @@ from shortlist.inputs.frame import Array
 
 def validated(forest: Forest) -> Forest:
     _check_header(forest)
-    forest = _without_unused_tests(replace(forest, trees=_reachable(forest.trees)))
+    trees = _reachable(_with_sound_weights(forest.trees))
+    forest = _without_unused_tests(replace(forest, trees=trees))
     _check_leaves(forest)
     _check_tests(forest)
     return forest
@@ -38,6 +39,22 @@ def _check_header(forest: Forest) -> None:
     expect(forest.outputs and forest.bias.shape == (len(forest.outputs),), "one bias per output")
     expect(np.isfinite(forest.bias.max()), "a finite bias")  # -inf is a class without a chance.
     expect(np.isfinite(forest.transform.slope), "a finite slope")
+
+
+def _with_sound_weights(trees: Sequence[Tree]) -> Sequence[Tree]:
+    """Scores do not depend on the training weights, so unusable ones are dropped, not refused."""
+    complete = all(
+        tree.leaf_weights is not None
+        and tree.leaf_weights.shape == (len(tree.leaves),)
+        and (tree.node_weights is None or tree.node_weights.shape == tree.tests.shape)
+        for tree in trees
+    )
+    if complete:
+        parts = (own for tree in trees for own in (tree.leaf_weights, tree.node_weights))
+        weights = joined((own for own in parts if own is not None), np.float64)
+        if np.isfinite(weights).all() and (weights >= 0).all() and weights.any():
+            return trees
+    return [replace(tree, leaf_weights=None, node_weights=None) for tree in trees]
 
 
 def _reachable(trees: Sequence[Tree]) -> tuple[Tree, ...]:
@@ -71,10 +88,16 @@ def _reachable(trees: Sequence[Tree]) -> tuple[Tree, ...]:
     for place, at in enumerate(linked):
         tree = trees[at]
         expect(tree.linear is None, "every node of a linear model to be reachable")
-        tests = tree.tests[live_nodes[first_node[place] :][: nodes[place]]]
-        values = tree.leaves[live_leaves[first_leaf[place] :][: leaves[place]]]
-        links = renumbered[node_start[place] : node_start[place + 1]]
-        result[at] = Tree(tests, values, links, tree.output)
+        own_nodes = live_nodes[first_node[place] :][: nodes[place]]
+        own_leaves = live_leaves[first_leaf[place] :][: leaves[place]]
+        result[at] = Tree(
+            tests=tree.tests[own_nodes],
+            leaves=tree.leaves[own_leaves],
+            children=renumbered[node_start[place] : node_start[place + 1]],
+            output=tree.output,
+            leaf_weights=None if tree.leaf_weights is None else tree.leaf_weights[own_leaves],
+            node_weights=None if tree.node_weights is None else tree.node_weights[own_nodes],
+        )
     return tuple(result)
 
 
@@ -113,9 +136,7 @@ def _without_unused_tests(forest: Forest) -> Forest:
             tests.zero_is_missing[used],
             {int(rank[at]): members for at, members in tests.members.items() if used[at]},
         ),
-        trees=tuple(
-            Tree(rank[t.tests], t.leaves, t.children, t.output, t.linear) for t in forest.trees
-        ),
+        trees=tuple(replace(tree, tests=rank[tree.tests]) for tree in forest.trees),
         combinations=tuple(
             replace(combination, tests=tuple(rank[own].tolist()))
             for combination, own in zip(forest.combinations, in_keys, strict=True)

@@ -32,6 +32,7 @@ class _Trees(IntEnum):
     ONE_HOTS = 6
     CTRS = 7
     LEAVES = 8
+    LEAF_WEIGHTS = 9
     STEPS = 10
     LEAF_OF_NODE = 11
     TEXTS = 12
@@ -136,6 +137,9 @@ def _trees(model: Record, dimensions: int) -> list[Tree]:
     sizes = model.array(_Trees.SIZES, "<i4").astype(np.int64)
     splits = model.array(_Trees.SPLITS, "<i4").astype(np.int64)
     leaves = model.array(_Trees.LEAVES, "<f8").reshape(-1, dimensions)
+    weights = model.array(_Trees.LEAF_WEIGHTS, "<f8")
+    if len(weights) != len(leaves):
+        weights = np.zeros(len(leaves))  # Validation drops weights that are all zero.
     expect((sizes >= 0).all() and sizes.sum() == len(splits), "as many splits as the trees have")
     steps = model.array(_Trees.STEPS, "<u2,<u2").view("<u2").reshape(-1, 2)
     if len(steps):
@@ -143,18 +147,20 @@ def _trees(model: Record, dimensions: int) -> list[Tree]:
         rows = model.array(_Trees.LEAF_OF_NODE, "<u4") // dimensions
         expect(len(steps) == len(rows) == len(splits), "a step and a leaf for each node")
         expect((rows[~steps.all(axis=1)] < len(leaves)).all(), "a value for each leaf")
-        values = leaves[np.minimum(rows, len(leaves) - 1)]
-        parts = zip(cut(splits, sizes), cut(steps, sizes), cut(values, sizes), strict=True)
-        return [_stepped(*part) for part in parts]
+        rows = np.minimum(rows, len(leaves) - 1)
+        parts = (cut(part, sizes) for part in (splits, steps, leaves[rows], weights[rows]))
+        return list(map(_stepped, *parts))
     expect((sizes <= MAX_OBLIVIOUS_DEPTH).all(), f"depths of at most {MAX_OBLIVIOUS_DEPTH}")
     expect((1 << sizes).sum() == len(leaves), "as many leaves as the trees have")
-    return list(map(Tree, cut(splits, sizes), cut(leaves, 1 << sizes)))
+    trees = zip(cut(splits, sizes), cut(leaves, 1 << sizes), cut(weights, 1 << sizes), strict=True)
+    return [Tree(tests, values, leaf_weights=own) for tests, values, own in trees]
 
 
-def _stepped(splits: Array, steps: Array, values: Array) -> Tree:
+def _stepped(splits: Array, steps: Array, values: Array, weights: Array) -> Tree:
     """A row moves on by the node's left or right step, and a step of 0 ends at the node's value."""
     is_leaf = (steps[:, 0] | steps[:, 1]) == 0
     if is_leaf[0]:
-        return Tree(splits[:0], values[:1])
+        return Tree(splits[:0], values[:1], leaf_weights=weights[:1])
     reached = np.arange(len(steps))[:, None] + steps
-    return Tree(splits, values, np.where((steps == 0) | is_leaf[reached], ~reached, reached))
+    children = np.where((steps == 0) | is_leaf[reached], ~reached, reached)
+    return Tree(splits, values, children, leaf_weights=weights)

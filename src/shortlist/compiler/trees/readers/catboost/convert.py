@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -52,7 +53,7 @@ def catboost_forest(model: SavedCatBoost) -> Forest:
 def _scaled(tree: Tree, scale: float, places: list[int], outputs: int) -> Tree:
     leaves = np.zeros((len(tree.leaves), outputs))
     leaves[:, places] = tree.leaves * scale
-    return Tree(tree.tests, leaves, tree.children)
+    return replace(tree, leaves=leaves)
 
 
 def _names(model: SavedCatBoost) -> list[str]:

@@ -111,11 +111,13 @@ def _counts(entry: Mapping[str, Any]) -> saved.Counts:
 
 def _oblivious(tree: Mapping[str, Any]) -> Tree:
     tests = np.array([split["split_index"] for split in tree["splits"] or ()], np.int64)
-    return Tree(tests, np.array(tree["leaf_values"], np.float64).reshape(1 << len(tests), -1))
+    values = np.array(tree["leaf_values"], np.float64).reshape(1 << len(tests), -1)
+    return Tree(tests, values, leaf_weights=np.array(tree.get("leaf_weights") or (), np.float64))
 
 
 def _nested(root: Mapping[str, Any]) -> Tree:
     nodes, leaves, children = flatten(root, "left", "right")
     tests = np.array([node["split"]["split_index"] for node in nodes], np.int64)
     values = np.array([leaf["value"] for leaf in leaves], np.float64).reshape(len(leaves), -1)
-    return Tree(tests, values, children if nodes else None)
+    weights = np.array([leaf.get("weight", 0) for leaf in leaves], np.float64)
+    return Tree(tests, values, children if nodes else None, leaf_weights=weights)

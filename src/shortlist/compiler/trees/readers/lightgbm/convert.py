@@ -48,6 +48,8 @@ def lightgbm_forest(model: SavedLightGBM) -> Forest:
             children=tree.children if len(tree.children) else None,
             output=at % outputs,
             linear=tree.linear,
+            leaf_weights=tree.leaf_counts,
+            node_weights=tree.node_counts if len(tree.children) else None,
         )
         for at, tree in enumerate(model.trees)
     )

@@ -62,6 +62,8 @@ def _tree(root: Node) -> saved.SavedTree:
         members=members,
         leaves=np.array([leaf["leaf_value"] for leaf in leaves], np.float64),
         linear=_linear(leaves) if any("leaf_const" in leaf for leaf in leaves) else None,
+        leaf_counts=np.array([leaf.get("leaf_count", 0) for leaf in leaves], np.float64),
+        node_counts=np.array([node.get("internal_count", np.nan) for node in nodes], np.float64),
     )
 
 

@@ -21,6 +21,9 @@ class SavedTree:
     """The codes that go left, for each categorical node."""
     leaves: Array
     linear: Linear | None
+    leaf_counts: Array
+    node_counts: Array
+    """How many training rows reached each leaf and node. Early versions saved none."""
 
 
 @dataclass(frozen=True)

@@ -81,6 +81,8 @@ def _tree(block: Block) -> SavedTree:
         members=_members(block, threshold, np.flatnonzero(decision & CATEGORICAL)),
         leaves=_array(block, "leaf_value", leaves, np.float64),
         linear=_linear(block, leaves) if int(block.get("is_linear", 0)) else None,
+        leaf_counts=np.array(block.get("leaf_count", "").split() or [0], np.float64),
+        node_counts=np.array(block.get("internal_count", "").split(), np.float64),
     )
 
 

@@ -40,10 +40,12 @@ def read_trees(
     ):
         own = slice(start, start + len(entry["left_children"]))
         leaves = _leaves(entry, conditions[own], is_leaf[own]).astype(np.float64) * weight
+        cover = np.asarray(entry.get("sum_hessian", ()), np.float32).astype(np.float64)
         if is_leaf[start]:
-            trees.append(Tree(np.arange(0), leaves[:1], None, output))
+            trees.append(Tree(np.arange(0), leaves[:1], None, output, leaf_weights=cover[:1]))
         else:
-            trees.append(Tree(np.arange(own.start, own.stop), leaves, children[own], output))
+            tests = np.arange(own.start, own.stop)
+            trees.append(Tree(tests, leaves, children[own], output, None, cover, cover))
 
     missing = column("default_left", np.int64) == 0
     members = {
