@@ -1,8 +1,13 @@
 """Every refusal says where, what was expected, what was found and what to do."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import islice
+from typing import TYPE_CHECKING, Any, Self
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 
 class ShortlistError(Exception):
@@ -28,6 +33,24 @@ class InputError(ShortlistError):
         row = [] if self.row is None else [f"row {self.row}"]
         column = [] if self.column is None else [f"input {self.column!r}"]
         return f"{', '.join(row + column)}: {self.reason}" if row or column else self.reason
+
+    def at_row(self, row: int | None) -> Self:
+        """The same error at another row."""
+        return type(self)(self.reason, row, self.column)
+
+
+@contextmanager
+def among(rows: "Sequence[int] | NDArray[Any]", shared: Container[str] = ()) -> Iterator[None]:
+    """Moves an error in a part of a table to its row in the whole. The part holds these `rows`.
+
+    An error in one of the `shared` columns, which have a single row for all, stays where it is.
+    """
+    try:
+        yield
+    except InputError as error:
+        if error.row is None or error.column in shared:
+            raise
+        raise error.at_row(int(rows[error.row])) from None
 
 
 class TooLargeError(InputError):

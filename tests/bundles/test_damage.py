@@ -8,7 +8,7 @@ import pytest
 
 import shortlist
 from shortlist.errors import ModelError
-from shortlist.inputs.request import as_ids
+from shortlist.inputs.ids import as_ids
 from shortlist.runtime.profiles import sections
 
 

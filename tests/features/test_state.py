@@ -13,7 +13,7 @@ from shortlist.features.state.feature_state import Lookup, State
 from shortlist.features.state.keys import as_codes, code_of
 from shortlist.features.state.stores import open_store
 from shortlist.features.values import feature_values
-from shortlist.inputs.request import as_ids
+from shortlist.inputs.ids import as_ids
 from testkit.servers import wait_for
 
 DAY = 86400

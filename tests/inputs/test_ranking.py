@@ -6,7 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shortlist.errors import InputError
-from shortlist.inputs.request import as_ids
+from shortlist.inputs.frame import EMPTY
+from shortlist.inputs.ids import as_ids
+from shortlist.inputs.request import Call, Request
 from shortlist.results import Scores, best_first, rank
 
 TIED = st.sampled_from([0.0, -0.0, 1.0, 2.0, math.inf, -math.inf, math.nan])
@@ -24,7 +26,7 @@ def test_ties_keep_their_order_and_nan_comes_last(values, top_k):
 @pytest.mark.parametrize("top_k", [-1, 2.5, "3"])
 def test_top_k_is_a_count(top_k):
     with pytest.raises(InputError, match="top_k"):
-        best_first(np.zeros(3), top_k)
+        Call("", Request(EMPTY), top_k=top_k)
 
 
 def test_several_outputs_rank_by_the_named_one():

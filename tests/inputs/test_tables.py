@@ -8,7 +8,8 @@ import pytest
 
 from shortlist.errors import InputError
 from shortlist.inputs.casts import as_numbers, as_tensor
-from shortlist.inputs.request import as_ids, as_request
+from shortlist.inputs.ids import as_ids
+from shortlist.inputs.request import as_request
 from shortlist.inputs.tables import as_context, as_frame
 from shortlist.schema import Input
 

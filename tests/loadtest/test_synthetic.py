@@ -45,13 +45,13 @@ def test_the_seed_decides_the_request():
 def test_profiles_are_asked_for_by_id():
     request = sent(Description("m", "1", FEED, tuple(range(50)), ("ann",)), 50)
     assert sorted(request.ids.tolist()) == list(range(50)) and request.user == "ann"
-    binding = bind(FEED, request.candidates, request.context, frozenset({"user", "item"}))
+    binding = bind(FEED, request.layout)
     assert binding.stored == {"user", "item"} and list(binding.context) == ["history"]
 
 
 def test_without_sample_ids_every_input_is_made_up():
     request = sent(Description("m", "1", FEED), 100)
-    binding = bind(FEED, request.candidates, request.context, frozenset())
+    binding = bind(FEED, request.layout)
     columns = {
         spec.name: column_at(request.candidates, binding.candidates[spec.name], spec)
         for spec in FEED.scoped("item", "candidate")

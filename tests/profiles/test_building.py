@@ -12,7 +12,7 @@ import pytest
 import shortlist
 from shortlist.compiler.profiles import builder as profiles
 from shortlist.errors import InputError
-from shortlist.inputs.request import as_ids
+from shortlist.inputs.ids import as_ids
 from shortlist.schema import Key
 from testkit.profiles import ITEM
 

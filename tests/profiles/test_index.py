@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shortlist.errors import InputError
+from shortlist.inputs.ids import as_text, narrowest, one_id
 from shortlist.runtime.profiles import index as index_module
-from shortlist.runtime.profiles.ids import as_text, narrowest, one_id
 from shortlist.runtime.profiles.index import build_index
 
 EDGES = [0, 7, -1, -7, 2**32, 2**63 - 1, 2**63, 2**64 - 1, 2**64, -(2**63), -(2**63) - 1]

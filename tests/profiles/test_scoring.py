@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from shortlist.errors import InputError
-from shortlist.inputs.request import as_ids
+from shortlist.inputs.ids import as_ids
 from testkit.profiles import ITEM, USER
 
 

@@ -4,7 +4,7 @@ import pytest
 import shortlist
 from shortlist.compiler.profiles.update import update
 from shortlist.errors import InputError, ModelError
-from shortlist.inputs.request import as_ids
+from shortlist.inputs.ids import as_ids
 from shortlist.runtime.trees.engine import TreeEngine
 from testkit.profiles import ITEM
 

@@ -147,7 +147,9 @@ def test_replies():
     values = np.array([[1.0, 5], [np.nan, np.nan], [2, 4]])
     extras = {"outputs": ("a", "b"), "versions": {"m": "2"}, "flags": ("late",), "unknown": 1}
     scores = Scores(values, np.isnan(values[:, 0]), stages={"first": values[:, 0]}, **extras)
-    assert_array_equal(read_scores(write_reply(scores, packed=True)), values)
+    assert_array_equal(read_scores(write_reply(Scores(values), packed=True)), values)
+    with pytest.raises(InputError, match="flagged 'late'"):
+        read_scores(write_reply(scores, packed=True))
 
     ids = np.array([7, 8, 9])
     ranking = read_ranking(write_reply(rank(scores, ids, None, "a"), packed=True), ids)

@@ -13,7 +13,8 @@ from shortlist.batch.wiring import Wiring
 from shortlist.errors import InputError
 from shortlist.files.convert import WHOLE, is_string
 from shortlist.inputs.frame import EMPTY, Array, Arrow, Frame
-from shortlist.inputs.request import Request, as_ids
+from shortlist.inputs.ids import as_ids
+from shortlist.inputs.request import Request
 from shortlist.inputs.tables import as_frame
 
 

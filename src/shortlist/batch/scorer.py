@@ -8,8 +8,8 @@ from shortlist.batch.requests import among, requests
 from shortlist.batch.wiring import Wiring
 from shortlist.errors import InputError, preview
 from shortlist.inputs.frame import Array, Arrow
+from shortlist.inputs.ids import ids_at
 from shortlist.inputs.request import Request
-from shortlist.results import ids_at
 from shortlist.runtime.model import Model
 from shortlist.runtime.profiles.lookup import find_user
 

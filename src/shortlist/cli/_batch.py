@@ -50,7 +50,7 @@ class _WithoutPandas:
 
 
 def prepare_process(pandas: bool = False) -> None:
-    from shortlist.allocator import reuse_large_buffers
+    from shortlist.system.allocator import reuse_large_buffers
 
     reuse_large_buffers()
     # Huge pages would round up each of the many buffers that a wide Parquet file needs.

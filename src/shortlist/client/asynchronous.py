@@ -7,7 +7,7 @@ import grpc.aio
 
 from shortlist.client import exchanges
 from shortlist.client.connection import ClientOptions, Connection
-from shortlist.client.exchanges import Exchange, FeatureArguments, RankArguments, ScoreArguments, T
+from shortlist.client.exchanges import Exchange, FeatureArguments, RankOptions, ScoreOptions, T
 from shortlist.features.serving.messages import Receipt
 from shortlist.inputs.frame import Array
 from shortlist.results import Ranking
@@ -24,12 +24,12 @@ class AsyncClient:
         self._method = cache(self._channel.unary_unary)
 
     async def score(
-        self, model: str, candidates: Any = None, **arguments: Unpack[ScoreArguments]
+        self, model: str, candidates: Any = None, **arguments: Unpack[ScoreOptions]
     ) -> Array:
         return await self._send(exchanges.score(model, candidates, **arguments))
 
     async def rank(
-        self, model: str, candidates: Any = None, **arguments: Unpack[RankArguments]
+        self, model: str, candidates: Any = None, **arguments: Unpack[RankOptions]
     ) -> Ranking:
         return await self._send(exchanges.rank(model, candidates, **arguments))
 

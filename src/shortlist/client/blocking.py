@@ -7,7 +7,7 @@ import grpc
 
 from shortlist.client import exchanges
 from shortlist.client.connection import ClientOptions, Connection
-from shortlist.client.exchanges import Exchange, FeatureArguments, RankArguments, ScoreArguments, T
+from shortlist.client.exchanges import Exchange, FeatureArguments, RankOptions, ScoreOptions, T
 from shortlist.features.serving.messages import Receipt
 from shortlist.inputs.frame import Array
 from shortlist.results import Ranking
@@ -23,15 +23,11 @@ class Client:
         self._channel = self._connection.open(grpc)
         self._method = cache(self._channel.unary_unary)
 
-    def score(
-        self, model: str, candidates: Any = None, **arguments: Unpack[ScoreArguments]
-    ) -> Array:
+    def score(self, model: str, candidates: Any = None, **arguments: Unpack[ScoreOptions]) -> Array:
         """As `Model.score`."""
         return self._send(exchanges.score(model, candidates, **arguments))
 
-    def rank(
-        self, model: str, candidates: Any = None, **arguments: Unpack[RankArguments]
-    ) -> Ranking:
+    def rank(self, model: str, candidates: Any = None, **arguments: Unpack[RankOptions]) -> Ranking:
         """As `Model.rank`. The result also says which versions answered."""
         return self._send(exchanges.rank(model, candidates, **arguments))
 

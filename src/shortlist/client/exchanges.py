@@ -10,7 +10,7 @@ from grpc import StatusCode
 from shortlist.errors import NotFoundError, ShortlistError
 from shortlist.features.serving import messages
 from shortlist.inputs.frame import Array
-from shortlist.inputs.request import Arguments, Call, as_request
+from shortlist.inputs.request import Arguments, Call, RankArguments, as_call, as_request
 from shortlist.results import Ranking
 from shortlist.schema import Description, Id
 from shortlist.v1 import ranking_pb2 as pb
@@ -40,18 +40,18 @@ class Exchange(Generic[T]):
         return error_of(error.code(), error.details() or "", address)
 
 
-class ScoreArguments(Arguments, total=False):
+class Destination(TypedDict, total=False):
     version: str | int
     """A version or a label. By default the server chooses."""
     timeout: float | None
 
 
-class RankArguments(ScoreArguments, total=False):
-    top_k: int | None
-    output: str | None
-    """The output to rank by, if the model has several."""
-    stages: bool
-    """Also return the scores of each stage of a pipeline."""
+class ScoreOptions(Arguments, Destination, total=False):
+    """The keywords of a client's `score`."""
+
+
+class RankOptions(RankArguments, Destination, total=False):
+    """The keywords of a client's `rank`."""
 
 
 def score(
@@ -72,16 +72,14 @@ def rank(
     *,
     version: str | int = "",
     timeout: float | None = None,
-    top_k: int | None = None,
-    output: str | None = None,
-    stages: bool = False,
-    **arguments: Unpack[Arguments],
+    **arguments: Unpack[RankArguments],
 ) -> Exchange[Ranking]:
-    request = as_request(candidates, **arguments)
-    request.stages = stages
-    message = write_call(Call(model, request, str(version), top_k, output))
+    call = as_call(model, candidates, version, arguments)
     return Exchange(
-        f"/{RANKER}/Rank", message, lambda data: read_ranking(data, request.ids), timeout
+        f"/{RANKER}/Rank",
+        write_call(call),
+        lambda data: read_ranking(data, call.request.ids),
+        timeout,
     )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from shortlist.features.declarations import Counter, Rate, Selection, Session
 from shortlist.features.state.keys import Texts, spelled
 from shortlist.inputs.frame import Array, Column
-from shortlist.inputs.request import as_ids
+from shortlist.inputs.ids import as_ids
 
 WATCH_STEPS = (1, 3, 7, 15, 30, 60, 120)
 """In seconds."""

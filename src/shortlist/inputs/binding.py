@@ -2,14 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from shortlist.errors import InputError, preview
 from shortlist.inputs.casts import as_numbers
 from shortlist.inputs.frame import Column, Frame
-from shortlist.schema import Input, Schema, Scope, fold
+from shortlist.inputs.ids import Ids, as_text, narrowest, one_id
+from shortlist.inputs.layout import Layout
+from shortlist.inputs.request import Request
+from shortlist.schema import Input, Key, Schema, Scope, fold
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +23,20 @@ class Binding:
     context: Mapping[str, int]
     stored: frozenset[Scope]
     """The scopes whose inputs come from the bundle's tables, by id."""
+    item_key: Input | None = None
+    """An input to fill from `ids`, because the rest of its profile comes with the request."""
+    user_key: Input | None = None
+    """The same, from `user`."""
+
+    def completed(self, request: Request) -> Request:
+        """The request with those key inputs, to which the positions refer."""
+        if self.item_key is not None:
+            column = {self.item_key.name: ids_as_input(request.ids, self.item_key)}
+            request = replace(request, candidates=request.candidates.extended(column, request.rows))
+        if self.user_key is not None and request.user is not None:
+            column = {self.user_key.name: ids_as_input(one_id(request.user), self.user_key)}
+            request = replace(request, context=request.context.extended(column, 1))
+        return request
 
 
 class Names:
@@ -52,18 +69,68 @@ class Names:
         return {name: position for name, position in found.items() if position is not None}
 
 
-def bind(schema: Schema, candidates: Frame, context: Frame, by_id: frozenset[Scope]) -> Binding:
-    """`by_id` holds the scopes for which the request has ids and the model a table.
+def bind(schema: Schema, layout: Layout) -> Binding:
+    """A profile that comes whole with the request is used instead of the stored one."""
+    names, width, shared = layout.names, layout.width, layout.shared
+    by_id: dict[Scope, Key] = {}
+    if names is not None or not _holds_every_input(schema, layout):
+        by_id |= {"item": schema.item_key} if layout.has_ids and schema.item_key else {}
+        by_id |= {"user": schema.user_key} if layout.has_user and schema.user_key else {}
 
-    A profile that comes whole with the request is used instead of the stored one.
-    """
+    fill: dict[Scope, Input] = {}
+    for scope, table_key in list(by_id.items()):
+        key, inputs = key_input(schema, scope, table_key.column), schema.scoped(scope)
+        given = Names((*(names or ()), *shared)).positions(inputs)
+        rest = {spec.name for spec in inputs if spec.used and spec != key}
+        if given and not rest and key is None:
+            # The model uses nothing of this profile, so whatever came of it is all of it.
+            del by_id[scope]
+        elif key is None or (scope == "item" and names is None):
+            continue
+        elif rest & given.keys() and key.name not in given:
+            fill[scope] = key
+        elif names and rest and not rest & given.keys():
+            # A column of ids beside the candidates is not the start of a profile.
+            at = given.get(key.name)
+            names = tuple("" if position == at else name for position, name in enumerate(names))
+
+    if "item" in fill:
+        names, width = (*(names or ()), fill["item"].name), width + 1
+    if "user" in fill:
+        shared = (*shared, fill["user"].name)
+    layout = layout._replace(names=names, width=width, shared=shared)
+    binding = _place_inputs(schema, layout, frozenset(by_id))
+    return replace(binding, item_key=fill.get("item"), user_key=fill.get("user"))
+
+
+def key_input(schema: Schema, scope: Scope, key: str) -> Input | None:
+    """The input that is the id itself, as when the model has an embedding for each id."""
+    inputs = schema.scoped(scope)
+    position = Names([spec.name for spec in inputs]).find(key)
+    return inputs[position] if position is not None and inputs[position].used else None
+
+
+def ids_as_input(ids: Ids, spec: Input) -> Column:
+    """The same values, whether the ids came as integers or as text."""
+    return as_text(ids) if spec.dtype == "category" else narrowest(ids)
+
+
+def _holds_every_input(schema: Schema, layout: Layout) -> bool:
+    in_context = Names(layout.shared).positions(schema.inputs)
+    rest = sum(spec.width for spec in schema.inputs if spec.name not in in_context)
+    return layout.width > 0 and layout.width == rest
+
+
+def _place_inputs(schema: Schema, layout: Layout, by_id: frozenset[Scope]) -> Binding:
+    """`by_id` holds the scopes for which the request has ids and the model a table."""
     names = [spec.name for spec in schema.inputs]
-    shared = Names(context.names or (), names).positions(schema.inputs)
-    if unknown := [n for at, n in enumerate(context.names or ()) if at not in shared.values()]:
+    shared = Names(layout.shared, names).positions(schema.inputs)
+    taken = set(shared.values())
+    if unknown := [name for at, name in enumerate(layout.shared) if at not in taken]:
         raise InputError(
             f"context has {preview(unknown)}, but the model's inputs are {preview(names)}"
         )
-    named = Names(candidates.names or (), names).positions(schema.inputs)
+    named = Names(layout.names or (), names).positions(schema.inputs)
     if twice := shared.keys() & named.keys():
         raise InputError(
             f"{preview(sorted(twice))} given both as a column and in context; keep one"
@@ -74,28 +141,35 @@ def bind(schema: Schema, candidates: Frame, context: Frame, by_id: frozenset[Sco
         s for s in by_id if not any(i.name in given and i.used for i in schema.scoped(s))
     )
     wanted = [i for i in schema.inputs if i.name not in shared and i.scope not in stored]
-    if candidates.names is None or (not schema.named and not named and candidates.width):
-        return Binding(_by_position(wanted, candidates), shared, stored)
-    if not schema.named and len(named) < len(wanted) == candidates.width:
+    if layout.names is None or (not schema.named and not named and layout.width):
+        if not layout.ordered and layout.width > 1:
+            raise InputError(
+                f"the model has no feature names, and {preview(layout.names or ())} came as a dict "
+                "or an object, which has no order; load, compile or serve the model with names= "
+                "(--names), or send each row as a list"
+            )
+        return Binding(_by_position(wanted, layout.width), shared, stored)
+    if not schema.named and len(named) < len(wanted) == layout.width:
         raise InputError(
-            f"the model has no feature names, and the columns {preview(candidates.names)} only "
-            f"partly match its numbering {preview(names)}; pass a bare matrix, or rename them all"
+            f"the model has no feature names, and the columns {preview(layout.names)} only "
+            f"partly match its numbering {preview(names)}; pass a bare matrix, or give the model "
+            "names= (--names)"
         )
     if missing := [spec for spec in wanted if spec.used and spec.name not in named]:
-        raise InputError(_missing(missing, candidates.names, by_id))
+        raise InputError(_missing(missing, layout.names, by_id))
     return Binding({i.name: named[i.name] for i in wanted if i.name in named}, shared, stored)
 
 
-def _by_position(wanted: Sequence[Input], frame: Frame) -> dict[str, int]:
+def _by_position(wanted: Sequence[Input], found: int) -> dict[str, int]:
     positions, width = {}, 0
     for spec in wanted:
         if -1 in spec.shape:
             raise InputError("has no fixed length, so it must be given by name", column=spec.name)
         positions[spec.name] = width
         width += spec.width
-    if width != frame.width:
+    if width != found:
         raise InputError(
-            f"expected {width} columns ({preview(positions)}), found {frame.width}; "
+            f"expected {width} columns ({preview(positions)}), found {found}; "
             "give them in that order, or by name"
         )
     return positions

@@ -42,6 +42,8 @@ class Frame:
     matrix: Array | None = None
     names: tuple[str, ...] | None = None
     others: Mapping[int, Column] = field(default_factory=dict)
+    ordered: bool = True
+    """False for a dict or a JSON object, whose columns may bind by name only."""
 
     @property
     def width(self) -> int:
@@ -67,12 +69,12 @@ class Frame:
         """The rows at these indices."""
         matrix = None if self.matrix is None else self.matrix[rows]
         others = {position: take(column, rows) for position, column in self.others.items()}
-        return Frame(len(rows), matrix, self.names, others)
+        return Frame(len(rows), matrix, self.names, others, self.ordered)
 
     def extended(self, columns: Mapping[str, Column], rows: int) -> "Frame":
         """This frame, which is named or empty, with more columns on its right."""
         others = {**self.others, **dict(enumerate(columns.values(), self.width))}
-        return Frame(rows, self.matrix, (*(self.names or ()), *columns), others)
+        return Frame(rows, self.matrix, (*(self.names or ()), *columns), others, self.ordered)
 
 
 EMPTY = Frame(0, names=())

@@ -7,7 +7,8 @@ import numpy as np
 
 from shortlist.inputs.columns import as_column
 from shortlist.inputs.frame import EMPTY, Array, Frame
-from shortlist.inputs.request import Request, as_ids
+from shortlist.inputs.ids import as_ids
+from shortlist.inputs.request import Request
 from shortlist.inputs.tables import as_frame
 from shortlist.schema import Description, Id, Input, Scope
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -65,7 +66,8 @@ def as_context(values: Mapping[str, Any] | Frame | None) -> Frame:
 
 def _from_ndarray(array: Any) -> Frame:
     if array.dtype.names:
-        return _from_mapping({name: array[name] for name in array.dtype.names})
+        fields = _from_mapping({name: array[name] for name in array.dtype.names})
+        return replace(fields, ordered=True)
     if array.ndim != 2:
         raise InputError(
             f"expected a matrix with one row per candidate, found shape {array.shape}; "
@@ -97,7 +99,7 @@ def _from_rows(rows: Sequence[Any]) -> Frame:
             raise InputError(f"expected {len(first)} values as in row 0, found {len(row)}", index)
     if by_name:
         columns = [as_column([row[name] for row in rows]) for name in first]
-        return _from_columns(tuple(map(str, first)), columns, len(rows))
+        return _from_columns(tuple(map(str, first)), columns, len(rows), ordered=False)
     return _from_columns(None, [as_column(column) for column in zip(*rows, strict=True)], len(rows))
 
 
@@ -117,17 +119,20 @@ def _from_mapping(data: Mapping[Any, Any]) -> Frame:
             reason = f"expected {rows} values as in the other columns, found {len(values)}"
             raise InputError(reason, column=str(name))
         rows = len(values)
-    return _from_columns(tuple(map(str, data)), list(map(as_column, data.values())), rows or 0)
+    columns = list(map(as_column, data.values()))
+    return _from_columns(tuple(map(str, data)), columns, rows or 0, ordered=False)
 
 
-def _from_columns(names: tuple[str, ...] | None, columns: Sequence[Column], rows: int) -> Frame:
+def _from_columns(
+    names: tuple[str, ...] | None, columns: Sequence[Column], rows: int, ordered: bool = True
+) -> Frame:
     floats, others = [], {}
     for position, column in enumerate(columns):
         if type(column) is np.ndarray and column.ndim == 1 and column.dtype.kind == "f":
             floats.append(column)
         else:
             others[position] = column
-    return Frame(rows, np.array(floats).T if floats else None, names, others)
+    return Frame(rows, np.array(floats).T if floats else None, names, others, ordered)
 
 
 def _from_polars(table: Any) -> Frame:

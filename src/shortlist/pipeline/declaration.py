@@ -1,17 +1,16 @@
 """Reads pipeline.toml, and checks all that can be checked without the models."""
 
-import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
 from shortlist.errors import ModelError, preview
 from shortlist.pipeline.expression import Expression, parse_expression
+from shortlist.system.toml_files import read_toml
 
 PIPELINE_FILE = "pipeline.toml"
-MAX_BYTES = 1 << 20
 MAX_STAGES = 32
 
 _Count = Annotated[int, Field(ge=1, lt=2**32)]
@@ -72,7 +71,7 @@ class Declaration:
 
 
 def read_declaration(path: Path) -> Declaration:
-    file = _read(path)
+    file = read_toml(_File, path, ModelError)
     stages: list[Stage] = []
     for number, entry in enumerate(file.stage, 1):
         try:
@@ -82,26 +81,6 @@ def read_declaration(path: Path) -> Declaration:
     if stages[-1].keep is not None:
         raise ModelError(f"{path}: no stage follows the last one's keep; set top_k at the top")
     return Declaration(tuple(stages), file.top_k, file.fallback)
-
-
-def _read(path: Path) -> _File:
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise ModelError(f"{path}: expected at most {MAX_BYTES} bytes")
-        return _File.model_validate(tomllib.loads(path.read_text("utf-8-sig")))
-    except OSError as error:
-        raise ModelError(f"cannot read {path}: {error.strerror}") from None
-    except ValidationError as error:
-        # A misspelt key also leaves the right one missing; the misspelling says more.
-        first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
-        place = [part + 1 if isinstance(part, int) else part for part in first["loc"]]
-        reason = first["msg"]
-        if first["type"] == "extra_forbidden":
-            keys = (_Entry if len(place) > 1 else _File).model_fields
-            reason = f"no such key; expected one of {', '.join(keys)}"
-        raise ModelError(f"{path}: {' '.join(map(str, place))}: {reason}") from None
-    except (ValueError, RecursionError) as error:
-        raise ModelError(f"{path}: expected TOML in UTF-8: {error}") from None
 
 
 def _stage(entry: _Entry, earlier: list[str]) -> Stage:

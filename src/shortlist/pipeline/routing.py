@@ -6,15 +6,14 @@ The candidates' columns are renamed, never copied.
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import partial
 
 from shortlist.errors import InputError
-from shortlist.inputs.binding import Binding, column_at
+from shortlist.inputs.binding import Binding, bind, column_at
 from shortlist.inputs.frame import EMPTY, Array, Frame
+from shortlist.inputs.layout import Layout, PerLayout
 from shortlist.inputs.request import Request
 from shortlist.pipeline.union import Union, width
-from shortlist.runtime.model import LAYOUTS
-from shortlist.runtime.profiles.plans import ProfilePlan, make_plan
 from shortlist.schema import Input, Schema
 
 
@@ -41,18 +40,12 @@ class StageColumns:
 
 class Router:
     def __init__(self, union: Union, models: Mapping[str, Schema]) -> None:
-        self._routes = lru_cache(LAYOUTS)(partial(_routes, union, models))
+        self._routes = PerLayout(partial(_routes, union, models))
 
     def route(self, request: Request) -> tuple[Request, Mapping[str, StageColumns]]:
         """The request, checked against all stages before one runs, and each stage's way into it."""
-        plan, routes = self._routes(
-            request.candidates.names,
-            request.candidates.width,
-            request.context.names,
-            request.ids is not None,
-            request.user is not None,
-        )
-        return request if plan is None else plan.completed(request), routes
+        binding, routes = self._routes(request.layout)
+        return request if binding is None else binding.completed(request), routes
 
 
 @contextmanager
@@ -64,24 +57,19 @@ def numbered_as(rows: Array, part: Request) -> Iterator[None]:
         names = part.candidates.names
         if error.row is None or not (names is None or error.column in (*names, "ids")):
             raise
-        raise InputError(error.reason, int(rows[error.row]), error.column) from None
+        raise error.at_row(int(rows[error.row])) from None
 
 
 def _routes(
-    union: Union,
-    models: Mapping[str, Schema],
-    names: tuple[str, ...] | None,
-    columns: int,
-    shared: tuple[str, ...],
-    has_ids: bool,
-    has_user: bool,
-) -> tuple[ProfilePlan | None, dict[str, StageColumns]]:
-    if names is None and not shared and _alike(union, models, columns):
+    union: Union, models: Mapping[str, Schema], layout: Layout
+) -> tuple[Binding | None, dict[str, StageColumns]]:
+    bare = layout.names is None
+    if bare and not layout.shared and _alike(union, models, layout.width):
         return None, dict.fromkeys(models, StageColumns(None))
-    plan = make_plan(union.schema, names, columns, shared, has_ids, has_user)
-    columns += plan.item_key is not None
-    return plan, {
-        stage: _route(schema, union.sources[stage], plan.binding, columns, bare=names is None)
+    binding = bind(union.schema, layout)
+    columns = layout.width + (binding.item_key is not None)
+    return binding, {
+        stage: _route(schema, union.sources[stage], binding, columns, bare=bare)
         for stage, schema in models.items()
     }
 

@@ -1,25 +1,23 @@
 """A loaded model."""
 
 from collections.abc import Sequence
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
 
-from shortlist.errors import InputError, preview
+from shortlist.errors import InputError, among, preview
+from shortlist.inputs.binding import Binding, bind
 from shortlist.inputs.frame import Array, Column
-from shortlist.inputs.request import Arguments, Request, as_request
-from shortlist.results import Ranking, Scores, rank
+from shortlist.inputs.layout import PerLayout
+from shortlist.inputs.request import Arguments, RankArguments, Request, as_call, as_request
+from shortlist.results import Ranking, Scores, rank_request, refuse_flags
 from shortlist.runtime.bundle import Bundle
 from shortlist.runtime.engine import Batch, StoredScope, open_engine
 from shortlist.runtime.profiles.encoding import Encoder
 from shortlist.runtime.profiles.lookup import Found, find_fresh, find_stored, find_user
-from shortlist.runtime.profiles.plans import ProfilePlan, make_plan
 from shortlist.runtime.profiles.table import open_tables
 from shortlist.schema import Id
-
-LAYOUTS = 32
-"""How many ways of laying out a request a model remembers."""
 
 
 class Model:
@@ -38,41 +36,31 @@ class Model:
         key = self.schema.item_key
         self._encode_items = Encoder(self.engine, self.schema, "item", key.column) if key else None
         # Not a cached method: a cycle through self would keep a retired model in memory.
-        self._plan = lru_cache(LAYOUTS)(partial(make_plan, self.schema))
+        self._binding = PerLayout(partial(bind, self.schema))
 
     def score(self, candidates: Any = None, **arguments: Unpack[Arguments]) -> Array:
         """Scores in input order: shape (n,) for one output and (n, k) for several."""
         request = as_request(candidates, **arguments)
-        return self.evaluate(request).whole(request.ids)
+        scores = self.evaluate(request)
+        values = scores.whole(request.ids)
+        refuse_flags(scores.flags)
+        return values
 
-    def rank(
-        self,
-        candidates: Any = None,
-        *,
-        top_k: int | None = None,
-        output: str | None = None,
-        **arguments: Unpack[Arguments],
-    ) -> Ranking:
+    def rank(self, candidates: Any = None, **arguments: Unpack[RankArguments]) -> Ranking:
         """The best `top_k` candidates by `output`, which must be named if there are several."""
-        request = as_request(candidates, **arguments)
-        return rank(self.evaluate(request), request.ids, top_k, output)
+        call = as_call("", candidates, "", arguments)
+        return rank_request(self.evaluate(call.request), call.request, call.top_k, call.output)
 
     def evaluate(self, request: Request) -> Scores:
         candidates, context, rows = request.candidates, request.context, request.rows
         if not rows and not candidates.width:
             return Scores(self._blank(0), outputs=self.schema.outputs)
-        plan = self._plan(
-            candidates.names,
-            candidates.width,
-            context.names,
-            request.ids is not None,
-            request.user is not None,
-        )
+        binding = self._binding(request.layout)
         if not rows:
             return Scores(self._blank(0), outputs=self.schema.outputs)
         if self.tables:
-            return self._evaluate_with_profiles(plan.completed(request), plan)
-        batch = Batch(rows, plan.binding, candidates, context, None, None, request.raw)
+            return self._evaluate_with_profiles(binding.completed(request), binding)
+        batch = Batch(rows, binding, candidates, context, None, None, request.raw)
         return Scores(self.engine.run(batch), outputs=self.schema.outputs)
 
     def verify(self) -> None:
@@ -94,11 +82,11 @@ class Model:
             )
         return self.tables["item"].attributes_of(names, ids)
 
-    def _evaluate_with_profiles(self, request: Request, plan: ProfilePlan) -> Scores:
-        user, items = self._user(request, plan), self._items(request, plan)
+    def _evaluate_with_profiles(self, request: Request, binding: Binding) -> Scores:
+        user, items = self._user(request, binding), self._items(request, binding)
         batch = Batch(
             request.rows,
-            plan.binding,
+            binding,
             request.candidates,
             request.context,
             items.cached,
@@ -114,16 +102,16 @@ class Model:
             unknown=user.unknown + items.unknown,
         )
 
-    def _user(self, request: Request, plan: ProfilePlan) -> Found:
-        if request.user is None or "user" not in plan.binding.stored:
+    def _user(self, request: Request, binding: Binding) -> Found:
+        if request.user is None or "user" not in binding.stored:
             return Found(None, fresh=int("user" in self.tables))
         return find_user(self.tables["user"], request.user)
 
-    def _items(self, request: Request, plan: ProfilePlan) -> Found:
+    def _items(self, request: Request, binding: Binding) -> Found:
         items = request.items
         if self._encode_items is None:
             return Found(None)
-        if "item" not in plan.binding.stored:
+        if "item" not in binding.stored:
             if items is not None and items.rows:
                 raise InputError("found item profiles both as columns and in items; keep one")
             return Found(None, fresh=request.rows)
@@ -136,12 +124,8 @@ class Model:
         if not len(kept):
             return self._blank(len(unscored))
         batch.rows, batch.candidates = len(kept), batch.candidates.take(kept)
-        try:
+        with among(kept, batch.binding.context):
             scores = self.engine.run(batch)
-        except InputError as error:
-            if error.row is None or error.column in batch.binding.context:
-                raise
-            raise InputError(error.reason, int(kept[error.row]), error.column) from None
         values = self._blank(len(unscored), scores.dtype)
         values[kept] = scores
         return values

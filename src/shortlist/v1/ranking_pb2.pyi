@@ -38,7 +38,7 @@ BOOL: Type
 TEXT: Type
 
 class Request(_message.Message):
-    __slots__ = ("packed_rows", "model", "version", "packed_context", "packed_ids", "packed_items", "rows", "context", "ids", "items", "user", "raw", "top_k", "output", "stages")
+    __slots__ = ("packed_rows", "model", "version", "packed_context", "packed_ids", "packed_items", "rows", "context", "ids", "items", "user", "raw", "top_k", "output", "stages", "all_items", "exclude", "packed_exclude", "pin", "packed_pin", "explain", "request_id")
     PACKED_ROWS_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
@@ -54,6 +54,13 @@ class Request(_message.Message):
     TOP_K_FIELD_NUMBER: _ClassVar[int]
     OUTPUT_FIELD_NUMBER: _ClassVar[int]
     STAGES_FIELD_NUMBER: _ClassVar[int]
+    ALL_ITEMS_FIELD_NUMBER: _ClassVar[int]
+    EXCLUDE_FIELD_NUMBER: _ClassVar[int]
+    PACKED_EXCLUDE_FIELD_NUMBER: _ClassVar[int]
+    PIN_FIELD_NUMBER: _ClassVar[int]
+    PACKED_PIN_FIELD_NUMBER: _ClassVar[int]
+    EXPLAIN_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     packed_rows: Table
     model: str
     version: str
@@ -69,23 +76,32 @@ class Request(_message.Message):
     top_k: int
     output: str
     stages: bool
-    def __init__(self, packed_rows: _Optional[_Union[Table, _Mapping]] = ..., model: _Optional[str] = ..., version: _Optional[str] = ..., packed_context: _Optional[_Union[Table, _Mapping]] = ..., packed_ids: _Optional[_Union[Column, _Mapping]] = ..., packed_items: _Optional[_Union[Table, _Mapping]] = ..., rows: _Optional[_Iterable[_Union[_struct_pb2.Value, _Mapping]]] = ..., context: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., ids: _Optional[_Iterable[_Union[_struct_pb2.Value, _Mapping]]] = ..., items: _Optional[_Iterable[_Union[_struct_pb2.Value, _Mapping]]] = ..., user: _Optional[_Union[_struct_pb2.Value, _Mapping]] = ..., raw: _Optional[bool] = ..., top_k: _Optional[int] = ..., output: _Optional[str] = ..., stages: _Optional[bool] = ...) -> None: ...
+    all_items: bool
+    exclude: _containers.RepeatedCompositeFieldContainer[_struct_pb2.Value]
+    packed_exclude: Column
+    pin: _containers.RepeatedCompositeFieldContainer[_struct_pb2.Value]
+    packed_pin: Column
+    explain: bool
+    request_id: str
+    def __init__(self, packed_rows: _Optional[_Union[Table, _Mapping]] = ..., model: _Optional[str] = ..., version: _Optional[str] = ..., packed_context: _Optional[_Union[Table, _Mapping]] = ..., packed_ids: _Optional[_Union[Column, _Mapping]] = ..., packed_items: _Optional[_Union[Table, _Mapping]] = ..., rows: _Optional[_Iterable[_Union[_struct_pb2.Value, _Mapping]]] = ..., context: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., ids: _Optional[_Iterable[_Union[_struct_pb2.Value, _Mapping]]] = ..., items: _Optional[_Iterable[_Union[_struct_pb2.Value, _Mapping]]] = ..., user: _Optional[_Union[_struct_pb2.Value, _Mapping]] = ..., raw: _Optional[bool] = ..., top_k: _Optional[int] = ..., output: _Optional[str] = ..., stages: _Optional[bool] = ..., all_items: _Optional[bool] = ..., exclude: _Optional[_Iterable[_Union[_struct_pb2.Value, _Mapping]]] = ..., packed_exclude: _Optional[_Union[Column, _Mapping]] = ..., pin: _Optional[_Iterable[_Union[_struct_pb2.Value, _Mapping]]] = ..., packed_pin: _Optional[_Union[Column, _Mapping]] = ..., explain: _Optional[bool] = ..., request_id: _Optional[str] = ...) -> None: ...
 
 class Table(_message.Message):
-    __slots__ = ("matrix", "rows", "type", "column_major", "names", "columns")
+    __slots__ = ("matrix", "rows", "type", "column_major", "names", "columns", "unordered")
     MATRIX_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     TYPE_FIELD_NUMBER: _ClassVar[int]
     COLUMN_MAJOR_FIELD_NUMBER: _ClassVar[int]
     NAMES_FIELD_NUMBER: _ClassVar[int]
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    UNORDERED_FIELD_NUMBER: _ClassVar[int]
     matrix: bytes
     rows: int
     type: Type
     column_major: bool
     names: _containers.RepeatedScalarFieldContainer[str]
     columns: _containers.RepeatedCompositeFieldContainer[Column]
-    def __init__(self, matrix: _Optional[bytes] = ..., rows: _Optional[int] = ..., type: _Optional[_Union[Type, str]] = ..., column_major: _Optional[bool] = ..., names: _Optional[_Iterable[str]] = ..., columns: _Optional[_Iterable[_Union[Column, _Mapping]]] = ...) -> None: ...
+    unordered: bool
+    def __init__(self, matrix: _Optional[bytes] = ..., rows: _Optional[int] = ..., type: _Optional[_Union[Type, str]] = ..., column_major: _Optional[bool] = ..., names: _Optional[_Iterable[str]] = ..., columns: _Optional[_Iterable[_Union[Column, _Mapping]]] = ..., unordered: _Optional[bool] = ...) -> None: ...
 
 class Column(_message.Message):
     __slots__ = ("name", "type", "data", "shape", "lengths", "nulls", "position", "unreadable", "levels")
@@ -110,7 +126,7 @@ class Column(_message.Message):
     def __init__(self, name: _Optional[str] = ..., type: _Optional[_Union[Type, str]] = ..., data: _Optional[bytes] = ..., shape: _Optional[_Iterable[int]] = ..., lengths: _Optional[bytes] = ..., nulls: _Optional[bytes] = ..., position: _Optional[int] = ..., unreadable: _Optional[str] = ..., levels: _Optional[bool] = ...) -> None: ...
 
 class Reply(_message.Message):
-    __slots__ = ("packed_scores", "packed_indices", "scores", "indices", "ids", "unscored", "outputs", "versions", "flags", "fresh", "unknown", "stages")
+    __slots__ = ("packed_scores", "packed_indices", "scores", "indices", "ids", "unscored", "outputs", "versions", "flags", "fresh", "unknown", "stages", "packed_ids", "packed_contributions", "contributions", "decisions", "request_id")
     class VersionsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -118,6 +134,13 @@ class Reply(_message.Message):
         key: str
         value: str
         def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class DecisionsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: int
+        value: str
+        def __init__(self, key: _Optional[int] = ..., value: _Optional[str] = ...) -> None: ...
     class Stage(_message.Message):
         __slots__ = ("name", "packed_scores", "scores")
         NAME_FIELD_NUMBER: _ClassVar[int]
@@ -139,6 +162,11 @@ class Reply(_message.Message):
     FRESH_FIELD_NUMBER: _ClassVar[int]
     UNKNOWN_FIELD_NUMBER: _ClassVar[int]
     STAGES_FIELD_NUMBER: _ClassVar[int]
+    PACKED_IDS_FIELD_NUMBER: _ClassVar[int]
+    PACKED_CONTRIBUTIONS_FIELD_NUMBER: _ClassVar[int]
+    CONTRIBUTIONS_FIELD_NUMBER: _ClassVar[int]
+    DECISIONS_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     packed_scores: Column
     packed_indices: Column
     scores: _containers.RepeatedScalarFieldContainer[float]
@@ -151,7 +179,12 @@ class Reply(_message.Message):
     fresh: int
     unknown: int
     stages: _containers.RepeatedCompositeFieldContainer[Reply.Stage]
-    def __init__(self, packed_scores: _Optional[_Union[Column, _Mapping]] = ..., packed_indices: _Optional[_Union[Column, _Mapping]] = ..., scores: _Optional[_Iterable[float]] = ..., indices: _Optional[_Iterable[int]] = ..., ids: _Optional[_Iterable[str]] = ..., unscored: _Optional[_Iterable[int]] = ..., outputs: _Optional[_Iterable[str]] = ..., versions: _Optional[_Mapping[str, str]] = ..., flags: _Optional[_Iterable[str]] = ..., fresh: _Optional[int] = ..., unknown: _Optional[int] = ..., stages: _Optional[_Iterable[_Union[Reply.Stage, _Mapping]]] = ...) -> None: ...
+    packed_ids: Column
+    packed_contributions: Column
+    contributions: _containers.RepeatedScalarFieldContainer[float]
+    decisions: _containers.ScalarMap[int, str]
+    request_id: str
+    def __init__(self, packed_scores: _Optional[_Union[Column, _Mapping]] = ..., packed_indices: _Optional[_Union[Column, _Mapping]] = ..., scores: _Optional[_Iterable[float]] = ..., indices: _Optional[_Iterable[int]] = ..., ids: _Optional[_Iterable[str]] = ..., unscored: _Optional[_Iterable[int]] = ..., outputs: _Optional[_Iterable[str]] = ..., versions: _Optional[_Mapping[str, str]] = ..., flags: _Optional[_Iterable[str]] = ..., fresh: _Optional[int] = ..., unknown: _Optional[int] = ..., stages: _Optional[_Iterable[_Union[Reply.Stage, _Mapping]]] = ..., packed_ids: _Optional[_Union[Column, _Mapping]] = ..., packed_contributions: _Optional[_Union[Column, _Mapping]] = ..., contributions: _Optional[_Iterable[float]] = ..., decisions: _Optional[_Mapping[int, str]] = ..., request_id: _Optional[str] = ...) -> None: ...
 
 class DescribeRequest(_message.Message):
     __slots__ = ("model", "version")

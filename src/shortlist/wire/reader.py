@@ -48,9 +48,14 @@ class CallReader:
     def _remember(self, around: tuple[bytes, bytes], call: Call, data: bytes) -> None:
         request, frame = call.request, call.request.candidates
         matrix, rest = frame.matrix, (request.ids, request.user, request.items)
+        rest += request.exclude, request.pin, request.request_id or request.explain or None  # type: ignore[assignment]
         if frame.others or request.context.width or any(part is not None for part in rest):
             return
-        if matrix is None or not np.may_share_memory(matrix, np.frombuffer(data, np.uint8)):
+        if (
+            matrix is None
+            or not frame.ordered
+            or not np.may_share_memory(matrix, np.frombuffer(data, np.uint8))
+        ):
             return
         if len(self._forms) == _FORMS:
             self._forms.clear()

@@ -6,12 +6,12 @@ it is written ahead of the rest here, and read in place when it arrives there.
 
 from typing import Any
 
-import numpy as np
 from google.protobuf.message import DecodeError
 
 from shortlist.errors import InputError, TooLargeError
 from shortlist.inputs.frame import EMPTY, Frame
-from shortlist.inputs.request import Call, Request, as_id, as_ids
+from shortlist.inputs.ids import Ids, as_id, as_ids
+from shortlist.inputs.request import Call, Request
 from shortlist.inputs.tables import as_context, as_frame
 from shortlist.schema import Id
 from shortlist.v1 import ranking_pb2 as pb
@@ -20,6 +20,7 @@ from shortlist.wire.plain import from_value
 from shortlist.wire.tensors import read_column, read_table, write_column, write_table
 
 _IN_PLACE_BYTES = 16 << 10
+_ID_LISTS = ("ids", "exclude", "pin")
 MAX_COLUMNS = 100_000
 MAX_PLAIN_BYTES = 8 << 20
 """Plain values are read one by one in Python, while other calls wait."""
@@ -31,12 +32,16 @@ def write_call(call: Call) -> bytes:
         model=_name(call.model, "the model's name"),
         version=call.version,
         raw=bool(request.raw),
-        top_k=_top_k(call.top_k),
+        top_k=call.top_k,
         output=_name(call.output, "the output to rank by"),
         stages=request.stages,
+        all_items=bool(request.all_items),
+        explain=bool(request.explain),
+        request_id=request.request_id,
     )
-    if request.ids is not None:
-        write_column(request.ids, message.packed_ids)
+    for name in _ID_LISTS:
+        if (ids := getattr(request, name)) is not None:
+            write_column(ids, getattr(message, f"packed_{name}"))
     if request.user is not None:
         if isinstance(request.user, int) and abs(request.user) < 2**53:
             message.user.number_value = request.user
@@ -63,14 +68,6 @@ def _name(value: object, what: str) -> str | None:
     raise InputError(f"expected {what} as a string, found {type(value).__name__}")
 
 
-def _top_k(top_k: object) -> int | None:
-    if top_k is None:
-        return None
-    if isinstance(top_k, int | np.integer) and 0 <= top_k < 2**32:
-        return int(top_k)
-    raise InputError(f"expected top_k as a count from 0, or none for all, found {top_k!r}")
-
-
 def read_call(data: bytes, max_candidates: int) -> Call:
     try:
         message, table, matrix = _parse(data)
@@ -79,7 +76,7 @@ def read_call(data: bytes, max_candidates: int) -> Call:
     has = {field.name for field, _ in message.ListFields()}
     if table is not None:
         has.add("packed_rows")
-    for part in "rows", "context", "ids", "items":
+    for part in "rows", "context", "items", *_ID_LISTS:
         if part in has and f"packed_{part}" in has:
             raise InputError(f"expected {part} or packed_{part}, found both")
     _check_size(message, table, has, max_candidates)
@@ -87,13 +84,19 @@ def read_call(data: bytes, max_candidates: int) -> Call:
     request = Request(
         _frame(message.rows, table, matrix),
         _context(message, has),
-        _ids(message, has),
+        _ids(message, has, "ids", max_candidates),
         _user(message) if "user" in has else None,
         _frame(message.items, message.packed_items if "packed_items" in has else None)
         if "items" in has or "packed_items" in has
         else None,
         message.raw,
         message.stages,
+        None,
+        message.all_items,
+        _ids(message, has, "exclude", max_candidates),
+        _ids(message, has, "pin", max_candidates),
+        message.explain,
+        message.request_id,
     )
     check_candidates(request.rows, max_candidates)
     _check_columns(request.candidates.width)
@@ -114,7 +117,7 @@ def _check_size(message: pb.Request, table: pb.Table | None, has: set[str], most
         check_candidates(part.rows, most)
         _check_columns(len(part.names) + len(part.columns))
     size = message.context.ByteSize() if "context" in has else 0
-    for name in has.intersection(("rows", "ids", "items")):
+    for name in has.intersection(("rows", "items", *_ID_LISTS)):
         values = getattr(message, name)
         check_candidates(len(values), most)
         _check_columns(len(values[0].list_value.values) + len(values[0].struct_value.fields))
@@ -153,10 +156,15 @@ def _user(message: pb.Request) -> Id | None:
     return None if kind == "null_value" else as_id(from_value(message.user))
 
 
-def _ids(message: pb.Request, has: set[str]) -> Any:
-    if "packed_ids" in has:
-        return as_ids(read_column(message.packed_ids))
-    return as_ids(list(map(from_value, message.ids))) if "ids" in has else None
+def _ids(message: pb.Request, has: set[str], name: str, most: int) -> Ids | None:
+    if f"packed_{name}" in has:
+        column = getattr(message, f"packed_{name}")
+        if column.type == pb.FLOAT32 and column.data:
+            raise InputError("expected integers or strings; set the type of the ids", column=name)
+        ids = as_ids(read_column(column), name)
+        check_candidates(len(ids), most)
+        return ids
+    return as_ids(list(map(from_value, getattr(message, name))), name) if name in has else None
 
 
 def _parse(data: bytes) -> tuple[pb.Request, pb.Table | None, memoryview | None]:

@@ -110,7 +110,7 @@ def _with_nulls(values: Array | Arrow, message: pb.Column) -> Column:
 
 def write_table(frame: Frame, message: pb.Table) -> Array | None:
     """Fill in all but the matrix, whose bytes are returned so that the caller copies them once."""
-    message.rows = frame.rows
+    message.rows, message.unordered = frame.rows, not frame.ordered
     for position, column in frame.others.items():
         name = frame.names[position] if frame.names else None
         write_column(column, message.columns.add(name=name, position=position))
@@ -127,7 +127,7 @@ def write_table(frame: Frame, message: pb.Table) -> Array | None:
 
 def read_table(message: pb.Table, data: memoryview | None = None) -> Frame:
     """`data` is the matrix, if that was left out of the message when it was parsed."""
-    rows, names = message.rows, message.names[:]
+    rows, names, ordered = message.rows, message.names[:], not message.unordered
     values = _numbers(message.matrix if data is None else data, message.type, None)
     width = len(names) or len(values) // max(rows, 1)
     if rows * width != len(values):
@@ -139,7 +139,7 @@ def read_table(message: pb.Table, data: memoryview | None = None) -> Frame:
             values.reshape(width, rows).T if message.column_major else values.reshape(rows, width)
         )
     if not message.columns:
-        return Frame(rows, matrix, tuple(names) if names or not width else None)
+        return Frame(rows, matrix, tuple(names) if names or not width else None, {}, ordered)
 
     placed = {
         column.position if column.HasField("position") else width + index: column
@@ -155,4 +155,4 @@ def read_table(message: pb.Table, data: memoryview | None = None) -> Frame:
         raise InputError("some columns have names, so the matrix needs names too")
     rest = iter(names)
     every = tuple(placed[at].name if at in placed else next(rest) for at in range(total))
-    return Frame(rows, matrix, every, others)
+    return Frame(rows, matrix, every, others, ordered)

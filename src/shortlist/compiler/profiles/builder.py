@@ -19,12 +19,12 @@ from shortlist.files.parallel import Mapper, chunk_bytes, thread_map
 from shortlist.inputs.casts import as_tensor, is_text
 from shortlist.inputs.columns import from_arrow
 from shortlist.inputs.frame import Array, Frame
+from shortlist.inputs.ids import Ids, joined
 from shortlist.inputs.tables import as_frame
 from shortlist.progress import progress
 from shortlist.runtime.bundle import Bundle
 from shortlist.runtime.engine import StoredScope, open_engine
 from shortlist.runtime.profiles.encoding import Encoder, column_position, read_ids
-from shortlist.runtime.profiles.ids import Ids, joined
 from shortlist.runtime.profiles.index import Index, build_index
 from shortlist.runtime.profiles.table import ProfileTableWriter, folder_name
 from shortlist.schema import Input, Key

@@ -11,7 +11,7 @@ from shortlist.features.events.frames import check_size, event_frame
 from shortlist.features.events.times import LAST_TIME, check_times, moment
 from shortlist.inputs.columns import as_column
 from shortlist.inputs.frame import Array, Arrow, Column, Frame
-from shortlist.inputs.request import as_id, as_ids
+from shortlist.inputs.ids import as_id, as_ids
 from shortlist.schema import Id
 from shortlist.v1 import features_pb2 as pb
 from shortlist.wire.plain import from_value

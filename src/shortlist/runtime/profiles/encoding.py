@@ -2,27 +2,12 @@
 
 from functools import lru_cache
 
-import numpy as np
-
 from shortlist.errors import InputError, preview
-from shortlist.inputs.binding import Binding, Names
-from shortlist.inputs.frame import EMPTY, Array, Column, Frame
-from shortlist.inputs.request import as_ids
+from shortlist.inputs.binding import Binding, Names, ids_as_input, key_input
+from shortlist.inputs.frame import EMPTY, Array, Frame
+from shortlist.inputs.ids import Ids, as_ids
 from shortlist.runtime.engine import Batch, Engine, StoredScope
-from shortlist.runtime.profiles.ids import Ids, as_text, narrowest
-from shortlist.schema import Input, Schema
-
-
-def key_input(schema: Schema, scope: StoredScope, key: str) -> Input | None:
-    """The input that is the id itself, as when the model has an embedding for each id."""
-    inputs = schema.scoped(scope)
-    position = Names([spec.name for spec in inputs]).find(key)
-    return inputs[position] if position is not None and inputs[position].used else None
-
-
-def ids_as_input(ids: Ids, spec: Input) -> Column:
-    """The same values, whether the ids came as integers or as text."""
-    return as_text(ids) if spec.dtype == "category" else narrowest(ids)
+from shortlist.schema import Schema
 
 
 def column_position(names: tuple[str, ...] | None, name: str, purpose: str) -> int:
@@ -34,12 +19,7 @@ def column_position(names: tuple[str, ...] | None, name: str, purpose: str) -> i
 
 
 def read_ids(profiles: Frame, key: str) -> Ids:
-    column = profiles.column(column_position(profiles.names, key, "the ids"))
-    if isinstance(column, np.ndarray) and column.dtype.kind == "f" and np.isnan(column).any():
-        raise InputError(
-            "expected an id, found a null", int(np.argwhere(np.isnan(column))[0, 0]), key
-        )
-    return as_ids(column, key)
+    return as_ids(profiles.column(column_position(profiles.names, key, "the ids")), key)
 
 
 class Encoder:

@@ -6,10 +6,9 @@ import numpy as np
 
 from shortlist.errors import InputError, preview
 from shortlist.inputs.frame import Array, Arrow
-from shortlist.results import ids_at
+from shortlist.inputs.ids import Ids, as_integers, as_text, ids_at
 from shortlist.runtime.kernels.hashing import hash_text
 from shortlist.runtime.kernels.slots import build_slots, find_rows
-from shortlist.runtime.profiles.ids import Ids, as_integers, as_text
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,9 @@ from typing import get_args
 import numpy as np
 
 from shortlist.inputs.frame import Array
-from shortlist.results import ids_at
+from shortlist.inputs.ids import Ids, ids_at
 from shortlist.runtime.bundle import Bundle, parse
 from shortlist.runtime.engine import StoredScope
-from shortlist.runtime.profiles.ids import Ids
 from shortlist.runtime.profiles.index import Index
 from shortlist.runtime.profiles.sections import Section, SectionLayout, SectionWriter
 from shortlist.schema import Id

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from shortlist.errors import InputError, preview
-from shortlist.inputs.request import Call, as_id
+from shortlist.inputs.ids import as_id
+from shortlist.inputs.request import Call
 from shortlist.results import Ranking, Scores
 from shortlist.server.core import Core
 from shortlist.server.inference.inputs import IDS, USER, read_request

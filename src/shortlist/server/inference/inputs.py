@@ -7,9 +7,9 @@ import numpy as np
 
 from shortlist.errors import InputError, TooLargeError, preview
 from shortlist.inputs.frame import Frame
-from shortlist.inputs.request import Request, as_id, as_ids
+from shortlist.inputs.ids import as_id, as_ids, ids_at
+from shortlist.inputs.request import Request
 from shortlist.inputs.tables import as_frame
-from shortlist.results import ids_at
 from shortlist.schema import Id, Input, Schema
 from shortlist.server.inference.tensors import TEXT, InputTensor
 from shortlist.wire.requests import MAX_COLUMNS, check_candidates

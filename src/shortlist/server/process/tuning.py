@@ -7,7 +7,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from shortlist.allocator import reuse_large_buffers
+from shortlist.system.allocator import reuse_large_buffers
 
 
 def tune_process() -> None:

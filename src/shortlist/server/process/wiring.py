@@ -10,7 +10,6 @@ import grpc.aio
 import uvloop
 from google.protobuf import descriptor_pool
 
-from shortlist.allocator import release_memory
 from shortlist.errors import InputError
 from shortlist.server.admission.turns import take_turns_when_busy
 from shortlist.server.core import Core, Extras
@@ -30,6 +29,7 @@ from shortlist.server.settings import Settings
 from shortlist.server.telemetry import logs
 from shortlist.server.telemetry.counters import Counters
 from shortlist.server.telemetry.metrics import Metrics
+from shortlist.system.allocator import release_memory
 from shortlist.wire import RANKER
 
 

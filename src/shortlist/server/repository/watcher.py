@@ -4,7 +4,6 @@ import os
 import threading
 from collections import defaultdict
 
-from shortlist.allocator import release_memory
 from shortlist.errors import ModelError
 from shortlist.pipeline import PIPELINE_FILE
 from shortlist.server.process import tuning
@@ -15,6 +14,7 @@ from shortlist.server.repository.model_folder import ModelFolder
 from shortlist.server.repository.stability import StabilityCheck
 from shortlist.server.settings import Settings
 from shortlist.server.telemetry import logs
+from shortlist.system.allocator import release_memory
 
 _SETTLE_SECONDS = 0.2
 

@@ -1,0 +1,1 @@
+"""What every part needs from the operating system: cores, memory, and safe reads and writes."""
