@@ -9,7 +9,7 @@ import pytest
 import shortlist
 from shortlist.errors import ModelError
 from shortlist.inputs.ids import as_ids
-from shortlist.runtime.profiles import sections
+from shortlist.runtime.bundle import sections
 
 
 def flip(data, at):
@@ -78,7 +78,7 @@ def test_a_table_from_another_bundle_is_refused(bundle, catalogue, tmp_path):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda body: {**body, "format": 2}, "expected bundle format 1, found 2; upgrade"),
+        (lambda body: {**body, "format": 3}, "expected bundle format 1 to 2, found 3; upgrade"),
         (lambda body: {**body, "provenance": {}}, "checksum"),
         (lambda body: [body], "not a Shortlist manifest"),
         (lambda body: None, "not a Shortlist manifest"),

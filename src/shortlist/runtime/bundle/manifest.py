@@ -1,56 +1,56 @@
-"""The bundle: a folder of plain data under a versioned, checksummed manifest."""
+"""Reads and writes a bundle's manifest and the files that it lists."""
 
 import hashlib
-import io
 import json
-import os
 import shutil
-import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, TypeVar
 
-import numpy as np
 from pydantic import StringConstraints, TypeAdapter, ValidationError
 
 from shortlist.errors import ModelError
-from shortlist.inputs.frame import Array
+from shortlist.runtime.bundle.arrays import FOLDER, MappedArray, open_arrays, write_arrays
+from shortlist.runtime.bundle.sections import SectionLayout, damaged
+from shortlist.runtime.bundle.sharing import link_equal
 from shortlist.schema import Schema
 
-FORMAT = 1
+FORMAT = 2
+"""It only adds fields to format 1, so one reader opens both."""
 MANIFEST = "manifest.json"
-_TABLE_SUFFIXES = (".bin", ".sums")
 
-Kind = Literal["trees", "network"]
 FileName = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]*$")]
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Bundle:
-    kind: Kind
+    kind: str
+    """One of `kinds.ENGINES`."""
     schema: Schema
     settings: Mapping[str, Any]
     """JSON that the engine of this kind reads."""
     files: Mapping[str, bytes]
-    """The engine's data, by file name."""
+    """Data that is read into memory, by file name. A reader passes over names it does not know."""
     tables: Mapping[str, Any] = field(default_factory=dict)
     """JSON that describes each id table. Those stay on disk, under `folder`."""
     provenance: Mapping[str, str] = field(default_factory=dict)
     """Where the model came from, for people to read."""
     folder: Path | None = None
+    arrays: Mapping[str, MappedArray] = field(default_factory=dict)
+    """Data that is too large to read, such as embedding tables, by any name."""
 
 
 @dataclass(frozen=True)
 class _Manifest:
-    kind: Kind
+    kind: str
     schema: Schema
     settings: dict[str, Any]
     files: dict[FileName, str]
     tables: dict[FileName, Any]
     provenance: dict[str, str]
+    arrays: dict[str, SectionLayout] = field(default_factory=dict)
 
 
 def parse(shape: type[T], data: object, place: str) -> T:
@@ -61,17 +61,6 @@ def parse(shape: type[T], data: object, place: str) -> T:
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"]))
         raise ModelError(f"{place}: {where}: {first['msg']}; compile the model again") from None
-
-
-def pack_arrays(arrays: Mapping[str, Array]) -> bytes:
-    buffer = io.BytesIO()
-    np.savez(buffer, allow_pickle=False, **arrays)
-    return buffer.getvalue()
-
-
-def unpack_arrays(data: bytes) -> dict[str, Array]:
-    with np.load(io.BytesIO(data), allow_pickle=False) as archive:
-        return dict(archive)
 
 
 def write_bundle(bundle: Bundle, folder: Path) -> None:
@@ -85,6 +74,7 @@ def write_bundle(bundle: Bundle, folder: Path) -> None:
         {name: _digest(data) for name, data in bundle.files.items()},
         dict(bundle.tables),
         dict(bundle.provenance),
+        write_arrays(bundle.arrays, folder),
     )
     body = {"format": FORMAT, **TypeAdapter(_Manifest).dump_python(manifest, mode="json")}
     (folder / MANIFEST).write_text(json.dumps({**body, "checksum": _seal(body)}, indent=1))
@@ -104,62 +94,25 @@ def read_bundle(folder: Path) -> Bundle:
         manifest.tables,
         manifest.provenance,
         folder,
+        open_arrays(manifest.arrays, folder),
     )
 
 
-def damaged(path: Path, why: str) -> ModelError:
-    return ModelError(f"{path} is truncated or corrupt: {why}; copy or compile the bundle again")
+def copy_bundle(source: Path, target: Path, copies: Sequence[Path] = ()) -> None:
+    """Copy a bundle into a new folder, which no write into `source` can reach.
 
-
-@contextmanager
-def staged(target: Path) -> Iterator[Path]:
-    """A hidden folder that becomes `target` if the block succeeds, and vanishes if it does not."""
-    target = target.resolve()
-    try:
-        _check_replaceable(target)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as work:
-            new, old = Path(work, "new"), Path(work, "old")
-            new.mkdir()
-            yield new
-            _flush(new)
-            _check_replaceable(target)
-            if target.exists():
-                target.rename(old)
-            try:
-                new.rename(target)
-            except BaseException:
-                if old.exists():
-                    shutil.move(old, target)
-                raise
-    except OSError as error:
-        raise ModelError(f"cannot write the bundle {target}: {error}") from error
-
-
-def _check_replaceable(folder: Path) -> None:
-    if folder.exists() and not (folder.is_dir() and _holds_only_a_bundle(folder)):
-        raise ModelError(f"{folder} exists and holds more than a bundle; choose a new folder")
-
-
-def _holds_only_a_bundle(folder: Path) -> bool:
-    entries = {entry.relative_to(folder) for entry in folder.rglob("*")}
-    try:
-        manifest = json.loads((folder / MANIFEST).read_bytes())
-        own = {Path(name) for name in (MANIFEST, *manifest["files"], *manifest["tables"])}
-    except (OSError, ValueError, KeyError, TypeError):
-        return not entries
-    return {"format", "checksum"} <= manifest.keys() and all(
-        entry.parent in own and entry.suffix in _TABLE_SUFFIXES for entry in entries - own
-    )
-
-
-def _flush(folder: Path) -> None:
-    for path in [*folder.rglob("*"), folder]:
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+    It shares the large files that it has in common with the bundles in `copies`.
+    """
+    manifest = _read_manifest(source / MANIFEST)
+    target.mkdir(0o700, parents=True)
+    for name in (MANIFEST, *manifest.files):
+        shutil.copyfile(source / name, target / name)
+    for folder in (*manifest.tables, *[FOLDER] * bool(manifest.arrays)):
+        (target / folder).mkdir()
+        for file in (source / folder).iterdir():
+            place = Path(folder, file.name)
+            if not link_equal(file, (copy / place for copy in copies), target / place):
+                shutil.copyfile(file, target / place)
 
 
 def _read_manifest(path: Path) -> _Manifest:
@@ -175,9 +128,9 @@ def _read_manifest(path: Path) -> _Manifest:
         raise ModelError(f"cannot open {path.parent}: {error.strerror}") from None
     except (ValueError, KeyError, TypeError, RecursionError):
         raise damaged(path, "it is not a Shortlist manifest") from None
-    if version != FORMAT:
+    if version not in range(1, FORMAT + 1):
         raise ModelError(
-            f"{path}: expected bundle format {FORMAT}, found {version!r}; upgrade Shortlist"
+            f"{path}: expected bundle format 1 to {FORMAT}, found {version!r}; upgrade Shortlist"
         )
     if checksum != _seal(body):
         raise damaged(path, "its checksum does not match")
