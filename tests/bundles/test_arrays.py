@@ -41,7 +41,7 @@ def test_damage_is_found_in_the_rows_that_are_wanted(original, tmp_path):
     with pytest.raises(ModelError, match=file.name):
         array.take(np.array([49_999]))
     with pytest.raises(ModelError, match=file.name):
-        array.check_all()
+        shortlist.load(tmp_path / "1").verify()
     sound = with_arrays(original, tmp_path / "2", a=TABLE)
     shortlist.load(sound).verify()
 

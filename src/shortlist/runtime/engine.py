@@ -6,7 +6,6 @@ from typing import Literal, Protocol
 
 from shortlist.inputs.binding import Binding, column_at
 from shortlist.inputs.frame import Array, Column, Frame
-from shortlist.runtime.bundle import Bundle
 from shortlist.schema import Input
 
 StoredScope = Literal["user", "item"]
@@ -56,11 +55,8 @@ class Engine(Protocol):
         """The facts that `shortlist inspect` shows, by title."""
 
 
-def open_engine(bundle: Bundle) -> Engine:
-    if bundle.kind == "trees":
-        from shortlist.runtime.trees.engine import TreeEngine
+class ExplainingEngine(Protocol):
+    """An engine that can also say what each input adds to a raw score."""
 
-        return TreeEngine(bundle)
-    from shortlist.runtime.network.engine import NetworkEngine
-
-    return NetworkEngine(bundle)
+    def explain(self, batch: Batch) -> Array:
+        """Shape (rows, inputs + 1), or (rows, outputs, inputs + 1). Expected values come last."""

@@ -23,7 +23,8 @@ from shortlist.inputs.ids import Ids, joined
 from shortlist.inputs.tables import as_frame
 from shortlist.progress import progress
 from shortlist.runtime.bundle import Bundle
-from shortlist.runtime.engine import StoredScope, open_engine
+from shortlist.runtime.engine import StoredScope
+from shortlist.runtime.kinds import open_engine
 from shortlist.runtime.profiles.encoding import Encoder, column_position, read_ids
 from shortlist.runtime.profiles.index import Index, build_index
 from shortlist.runtime.profiles.table import ProfileTableWriter, folder_name

@@ -7,10 +7,10 @@ import numpy as np
 from shortlist.errors import InputError, preview
 from shortlist.inputs.frame import Array, Frame
 from shortlist.inputs.ids import Ids, narrowest, one_id
+from shortlist.runtime.bundle.sections import require_types
 from shortlist.runtime.engine import Cached
 from shortlist.runtime.profiles.encoding import Encoder, read_ids
 from shortlist.runtime.profiles.index import build_index
-from shortlist.runtime.profiles.sections import require_types
 from shortlist.runtime.profiles.table import ProfileTable
 from shortlist.schema import Id
 

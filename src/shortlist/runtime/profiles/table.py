@@ -11,9 +11,9 @@ import numpy as np
 from shortlist.inputs.frame import Array
 from shortlist.inputs.ids import Ids, ids_at
 from shortlist.runtime.bundle import Bundle, parse
+from shortlist.runtime.bundle.sections import Section, SectionLayout, SectionWriter
 from shortlist.runtime.engine import StoredScope
 from shortlist.runtime.profiles.index import Index
-from shortlist.runtime.profiles.sections import Section, SectionLayout, SectionWriter
 from shortlist.schema import Id
 
 
