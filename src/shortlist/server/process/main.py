@@ -22,6 +22,7 @@ def serve(settings: Settings) -> None:
     grpc, http = address(ports.grpc), address(ports.http)
     logs.configure(settings.log_level)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
 
     def ready() -> None:
         logs.info("ready", grpc=grpc, http=http, workers=settings.workers)

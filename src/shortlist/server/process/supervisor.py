@@ -10,10 +10,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from shortlist.errors import ShortlistError
+from shortlist.monitoring.board import BOARD, PAGE_BYTES
+from shortlist.monitoring.memory import shared_memory
 from shortlist.server.process.ports import Ports
 from shortlist.server.settings import Settings
 from shortlist.server.telemetry import logs
-from shortlist.server.telemetry.counters import RESTARTS, Counters
+from shortlist.server.telemetry.process_metrics import RESTARTS
 
 READY = "ready"
 _LONGEST_PAUSE_SECONDS = 10.0
@@ -24,8 +26,8 @@ class Supervisor:
     def __init__(self, settings: Settings, ports: Ports, work: Path) -> None:
         self._settings, self._ports, self._work = settings, ports, work
         self._sockets = ports.grpc.fileno(), ports.http.fileno()
-        self._counts = Counters(work)
-        self._slots = self._counts.open_process("supervisor")
+        self._pages = [shared_memory(PAGE_BYTES) for _ in range(1 + settings.workers)]
+        BOARD.join(self._pages, 0)
         self._children: set[Process] = set()
 
     async def run(self, ready: Callable[[], None]) -> None:
@@ -33,6 +35,7 @@ class Supervisor:
         tending = asyncio.create_task(self._tend(ready))
         for number in signal.SIGTERM, signal.SIGINT:
             asyncio.get_running_loop().add_signal_handler(number, tending.cancel)
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, self._pass_hangup)
         try:
             with suppress(asyncio.CancelledError):
                 await tending
@@ -41,46 +44,59 @@ class Supervisor:
             self._ports.http.close()
             await asyncio.gather(*map(self._stop, self._children))
 
-    async def _tend(self, ready: Callable[[], None]) -> None:
-        first = await asyncio.gather(*(self._start() for _ in range(self._settings.workers)))
-        ready()
-        await asyncio.gather(*map(self._keep, first))
+    def _pass_hangup(self) -> None:
+        """On SIGHUP each worker reads its tokens and certificates again."""
+        for child in self._children:
+            with suppress(ProcessLookupError):
+                child.send_signal(signal.SIGHUP)
 
-    async def _start(self) -> Process:
+    async def _tend(self, ready: Callable[[], None]) -> None:
+        places = range(1, len(self._pages))
+        first = await asyncio.gather(*map(self._start, places))
+        ready()
+        await asyncio.gather(*map(self._keep, places, first))
+
+    async def _start(self, place: int) -> Process:
         """The child reads its orders, and stops when their pipe closes, as it does if we die."""
         command = sys.executable, "-P", "-m", "shortlist.server.process.worker"
         child = await asyncio.create_subprocess_exec(
-            *command, stdin=PIPE, stdout=PIPE, pass_fds=self._sockets
+            *command,
+            stdin=PIPE,
+            stdout=PIPE,
+            pass_fds=[*self._sockets, *self._pages],
+            # The default action would end a worker that is still starting.
+            preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN),
         )
         self._children.add(child)
         assert child.stdin and child.stdout
-        child.stdin.write(pickle.dumps((self._settings, self._sockets, self._work)))
+        orders = self._settings, self._sockets, self._work, self._pages, place
+        child.stdin.write(pickle.dumps(orders))
         said = (await child.stdout.readline()).decode(errors="replace").strip()
         if said != READY:
-            status = await self._reap(child)
+            status = await self._reap(place, child)
             raise ShortlistError(said or f"a worker ended with status {status} as it started")
         return child
 
-    async def _keep(self, child: Process) -> None:
+    async def _keep(self, place: int, child: Process) -> None:
         while True:
-            logs.warning("worker_died", worker=child.pid, status=await self._reap(child))
-            self._slots[RESTARTS] += 1
-            child = await self._restart()
+            logs.warning("worker_died", worker=child.pid, status=await self._reap(place, child))
+            RESTARTS.add()
+            child = await self._restart(place)
 
-    async def _restart(self) -> Process:
+    async def _restart(self, place: int) -> Process:
         pause = 0.25
         while True:
             try:
-                return await self._start()
+                return await self._start(place)
             except (ShortlistError, OSError) as error:
                 logs.warning("worker_failed", reason=str(error), retry_seconds=pause)
             await asyncio.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
 
-    async def _reap(self, child: Process) -> int:
+    async def _reap(self, place: int, child: Process) -> int:
         status = await child.wait()
         self._children.discard(child)
-        self._counts.forget(child.pid)
+        BOARD.pages[place].release()
         return status
 
     async def _stop(self, child: Process) -> None:

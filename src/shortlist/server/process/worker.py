@@ -9,6 +9,7 @@ import sys
 import threading
 
 from shortlist.errors import ShortlistError
+from shortlist.monitoring.board import BOARD
 from shortlist.server.process.ports import Ports
 from shortlist.server.process.supervisor import READY
 from shortlist.server.process.wiring import run_worker
@@ -23,7 +24,8 @@ def _stop_with_parent(orphaned: threading.Event) -> None:
 
 def _main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    settings, sockets, work = pickle.load(sys.stdin.buffer)
+    settings, sockets, work, pages, place = pickle.load(sys.stdin.buffer)
+    BOARD.join(pages, place)
     logs.configure(settings.log_level)
     orphaned = threading.Event()
     threading.Thread(target=_stop_with_parent, args=[orphaned], daemon=True).start()

@@ -11,6 +11,8 @@ _PREFIX = "shortlist-"
 _CLAIM = "server.lock"
 """Locked for as long as the folder's server lives."""
 
+Workspace = Path
+
 
 @contextmanager
 def workspace() -> Iterator[Path]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Literal
 
 from shortlist.errors import ModelError, NotFoundError, ShortlistError, preview
@@ -13,6 +12,7 @@ from shortlist.schema import Description, Id
 from shortlist.server.admission.costs import Costs
 from shortlist.server.repository.listing import Snapshot
 from shortlist.server.repository.routing import Routing, in_order
+from shortlist.server.telemetry.meters import Meter
 
 State = Literal["serving", "ready", "loading", "failed"]
 
@@ -25,10 +25,14 @@ class Version:
     name: str
     source: Snapshot
     content: Model | Pipeline
-    model_counts: "memoryview[float]"
-    counts: "memoryview[float]"
-    counts_file: Path
+    meter: Meter
     costs: Costs = field(default_factory=lambda: Costs({}))
+
+    @property
+    def counts(self) -> "memoryview[float]":
+        return self.meter.slots
+
+    model_counts = counts
 
 
 @dataclass(frozen=True)

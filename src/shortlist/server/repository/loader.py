@@ -17,7 +17,7 @@ from shortlist.server.repository.catalog import Catalog, Version
 from shortlist.server.repository.compiling import Compiled
 from shortlist.server.repository.listing import Snapshot
 from shortlist.server.telemetry import logs
-from shortlist.server.telemetry.counters import Counters
+from shortlist.server.telemetry.meters import Meter
 
 _WARM_ROWS = (1, 16, 128)
 _WARM_SECONDS = 0.02
@@ -26,9 +26,8 @@ _WARM_SECONDS = 0.02
 class Loader:
     """`check` refuses a scorer whose inputs clash with the live features."""
 
-    def __init__(self, counters: Counters, work: Path, check: Callable[[Scorer], None]) -> None:
-        self._counters, self._compiled, self._check = counters, Compiled(work), check
-        self._model_counts: dict[str, memoryview[float]] = {}
+    def __init__(self, _: object, work: Path, check: Callable[[Scorer], None]) -> None:
+        self._compiled, self._check = Compiled(work), check
 
     def open(self, source: Snapshot, *, urgent: bool) -> Model | Pipeline:
         path = source.content()
@@ -50,10 +49,7 @@ class Loader:
     def prepare(
         self, model: str, name: str, source: Snapshot, content: Model | Pipeline, catalog: Catalog
     ) -> Version:
-        if model not in self._model_counts:
-            self._model_counts[model], _ = self._counters.open("model", model)
-        counts, file = self._counters.open("version", model, name)
-        version = Version(model, name, source, content, self._model_counts[model], counts, file)
+        version = Version(model, name, source, content, Meter(model, name))
         try:
             scorer = catalog.scorer(version)
             self._check(scorer)
@@ -61,13 +57,13 @@ class Loader:
             if Snapshot.of(source.path) != source:
                 raise ModelError(f"{source.path} changed while it was read")
         except BaseException:
-            file.unlink()
+            version.meter.close()
             raise
         return version
 
     def retire(self, version: Version) -> None:
         """Its memory goes when the last request that holds it ends."""
-        version.counts_file.unlink(missing_ok=True)
+        version.meter.close()
         self.discard(version.source)
 
     def discard(self, source: Snapshot) -> None:

@@ -3,10 +3,13 @@
 import os
 import threading
 from collections import defaultdict
+from collections.abc import Callable, Collection
 
 from shortlist.errors import ModelError
 from shortlist.pipeline import PIPELINE_FILE
+from shortlist.results import Scorer
 from shortlist.server.process import tuning
+from shortlist.server.process.workspace import Workspace
 from shortlist.server.repository.catalog import Catalog, VersionStatus
 from shortlist.server.repository.listing import Listing, loose_models, scan
 from shortlist.server.repository.loader import Loader
@@ -45,6 +48,11 @@ class Repository:
         except OSError as error:
             raise ModelError(f"cannot read {error.filename}: {error.strerror}") from None
         logs.warning("repository_empty", path=path)
+
+    @property
+    def ready(self) -> bool:
+        """Whether this server should get calls."""
+        return bool(self.catalog.routes)
 
     def watch(self) -> None:
         threading.Thread(target=self._watch, name="repository", daemon=True).start()
@@ -118,6 +126,22 @@ class Repository:
             self.catalog = Catalog(routes)
             for shelf in self._shelves.values():
                 shelf.retry_pipelines()
+
+
+def open_repository(
+    settings: Settings,
+    work: Workspace,
+    check: Callable[[Scorer], None] = lambda _: None,
+    provided: Collection[str] = (),
+) -> Repository:
+    """Load what is there, before the worker listens.
+
+    `check` is called on each version before it serves, and refuses it by raising. `provided` names
+    the inputs that live features fill.
+    """
+    repository = Repository(settings, Loader(None, work / "compiled", check))
+    repository.open()
+    return repository
 
 
 def _has_pipeline(listing: Listing) -> bool:

@@ -13,7 +13,7 @@ from shortlist.results import Scores
 from shortlist.server.admission.scheduler import Scheduler
 from shortlist.server.repository.catalog import Catalog, Version
 from shortlist.server.telemetry import logs
-from shortlist.server.telemetry.counters import SHADOW_FAILED, SHADOW_GAP, SHADOW_SKIPPED, SHADOWED
+from shortlist.server.telemetry.meters import SHADOW_FAILED, SHADOW_GAP, SHADOW_SKIPPED, SHADOWED
 
 if TYPE_CHECKING:
     from shortlist.server.live_features import Live
@@ -36,7 +36,7 @@ class Shadows:
     async def _score(
         self, catalog: Catalog, version: Version, request: Request, served: Scores
     ) -> None:
-        counts, request = version.counts, replace(request, deadline=None)
+        counts, request = version.meter.slots, replace(request, deadline=None)
         try:
             scorer = catalog.scorer(version)
             if self._live is not None:

@@ -15,7 +15,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from shortlist import __version__
 from shortlist.inputs.request import Call
 from shortlist.results import Scores
-from shortlist.server.telemetry.counters import status_of
+from shortlist.server.telemetry.meters import status_of
 
 _headers: ContextVar[Mapping[str, str] | None] = ContextVar("headers", default=None)
 

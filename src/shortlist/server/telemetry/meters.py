@@ -1,0 +1,81 @@
+"""Counts the requests that a served version answers or refuses."""
+
+from bisect import bisect_left
+
+from shortlist import errors
+from shortlist.inputs.request import Request
+from shortlist.monitoring import CounterMetric
+from shortlist.monitoring.board import BOARD, Lifetime
+from shortlist.results import Scores
+from shortlist.server.telemetry import logs
+
+_REFUSALS: dict[type[BaseException], str] = {
+    errors.TooLargeError: "too_large",
+    errors.InputError: "invalid",
+    errors.NotFoundError: "not_found",
+    errors.UnauthenticatedError: "unauthenticated",
+    errors.ForbiddenError: "forbidden",
+    errors.OverloadedError: "overloaded",
+    errors.ExpiredError: "expired",
+    errors.UnavailableError: "unavailable",
+    Exception: "error",
+    BaseException: "cancelled",
+}
+STATUSES = ("ok", *_REFUSALS.values())
+BOUNDS = tuple(float(f"{step}e{power}") for power in range(-5, 1) for step in (1, 2.5, 5))
+"""Of the histograms' buckets, in seconds."""
+
+# A version's record: a count for each status, then these. A histogram is its buckets, then its sum.
+OK = 0
+DOCUMENTS, FRESH, UNKNOWN, FLAGGED, QUEUE = range(len(STATUSES), len(STATUSES) + 5)
+SUM = len(BOUNDS) + 1
+COMPUTE = QUEUE + SUM + 1
+ANSWERED, SHADOWED, SHADOW_FAILED, SHADOW_SKIPPED, SHADOW_GAP, _SLOTS = range(
+    COMPUTE + SUM + 1, COMPUTE + SUM + 7
+)
+
+_DOCUMENTS = CounterMetric("documents", "Candidates scored.", "model")
+_FRESH = CounterMetric("fresh_profiles", "Ids scored from a profile in the request.", "model")
+_UNKNOWN = CounterMetric("unknown_ids", "Ids that had no profile.", "model")
+_FLAGGED = CounterMetric("flagged_replies", "Replies that were less than the full answer.", "model")
+_FLAGS = CounterMetric("reply_flags", "Replies that carried each flag.", "model", "flag")
+
+
+def status_of(error: BaseException) -> str:
+    return next(status for kind, status in _REFUSALS.items() if isinstance(error, kind))
+
+
+class Meter:
+    """One version's counts. `Meter()` counts the requests that were refused before they had one."""
+
+    def __init__(self, model: str = "", version: str = "") -> None:
+        self._model, self._key = model, ("version", model, version)
+        self.slots = BOARD.open(self._key, _SLOTS, Lifetime.OWNER if model else Lifetime.SERVER)
+        if model:
+            self._documents = _DOCUMENTS.cell(model)
+            for metric in _FRESH, _UNKNOWN, _FLAGGED:
+                metric.add(0, model)
+
+    def answered(self, request: Request, scores: Scores, waited: float, took: float) -> None:
+        """`request` is as it was scored, with its live features. The times are in seconds."""
+        slots = self.slots
+        slots[OK] += 1
+        slots[QUEUE + bisect_left(BOUNDS, waited)] += 1
+        slots[QUEUE + SUM] += waited
+        slots[COMPUTE + bisect_left(BOUNDS, took)] += 1
+        slots[COMPUTE + SUM] += took
+        self._documents[0] += len(scores.values)
+        if scores.fresh or scores.unknown or scores.flags:
+            _FRESH.add(scores.fresh, self._model)
+            _UNKNOWN.add(scores.unknown, self._model)
+            _FLAGGED.add(bool(scores.flags), self._model)
+            for flag in set(scores.flags):
+                _FLAGS.add(1, self._model, flag)
+
+    def refused(self, error: BaseException) -> None:
+        status = status_of(error)
+        self.slots[STATUSES.index(status)] += 1
+        logs.debug("call_refused", status=status, reason=str(error))
+
+    def close(self) -> None:
+        BOARD.close(self._key)
