@@ -173,7 +173,7 @@ def test_beyond_loopback_needs_authentication_or_consent(host, pems, monkeypatch
 
 @pytest.mark.parametrize("host", ["127.0.0.1", "127.8.0.1", "::1", "[::1]", "localhost"])
 def test_loopback_needs_nothing_and_adds_no_interceptor(host):
-    assert Security(SecuritySettings(), host).grpc_interceptors() == []
+    assert Security(SecuritySettings(), host).loopback
 
 
 def test_an_open_server_answers_only_to_names_that_a_page_cannot_have():

@@ -6,23 +6,14 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from shortlist.cli import _batch
-from shortlist.cli._reading import (
-    Decimal,
-    Description,
-    Encoding,
-    Format,
-    Header,
-    IndexBase,
-    Quotes,
-    Separator,
-)
+from shortlist.cli import _batch, _reading
 from shortlist.errors import InputError
 
 MISSED = 3
 """The exit code when the test ran and failed, as against 1 when it could not run."""
 
 
+@_reading.takes(_reading.MODEL_INPUTS)
 def command(
     address: Annotated[str, Argument(metavar="HOST:PORT", help="The server's gRPC address.")],
     model: Annotated[
@@ -59,14 +50,6 @@ def command(
     ] = None,
     context: _batch.Context = None,
     ignore: _batch.Ignore = None,
-    file_format: Format = None,
-    separator: Separator = None,
-    decimal: Decimal = None,
-    encoding: Encoding = "utf-8",
-    header: Header = None,
-    cd: Description = None,
-    index_base: IndexBase = None,
-    quotes: Quotes = True,
     seed: Annotated[int, Option(help="For made-up requests and Poisson gaps.")] = 0,
     json: Annotated[
         Path | None, Option(metavar="FILE", help="Write the report as JSON; - for stdout.")
@@ -90,10 +73,12 @@ def command(
     ca: Annotated[Path | None, Option(metavar="FILE", help="Use TLS with this authority.")] = None,
     cert: Annotated[Path | None, Option(metavar="FILE", help="For mutual TLS.")] = None,
     key: Annotated[Path | None, Option(metavar="FILE", help="The key of --cert.")] = None,
+    *,
+    reading: _reading.ReadingFlags,
 ) -> None:
     """Measure a server's throughput and latency under load."""
     from shortlist.client.connection import Connection
-    from shortlist.files import Options, replacing
+    from shortlist.files import replacing
     from shortlist.loadtest import Load, terminal
     from shortlist.loadtest.page import render
     from shortlist.loadtest.replay import Replay
@@ -110,11 +95,10 @@ def command(
         connections,
         processes,
     )
-    reading = Options(file_format, separator, decimal, encoding, header, cd, index_base, quotes)
     if (group or context or ignore) and not replay:
         raise InputError("--group, --context and --ignore describe a file; give --replay too")
     shared, ignored = _batch.pairs(context), _batch.names(ignore)
-    source = Replay(replay, reading, group, shared, ignored) if replay else None
+    source = Replay(replay, reading.options(), group, shared, ignored) if replay else None
     workload = Workload(model, version, candidates, seed, top_k, output, source, ids)
     connection = Connection(address, token=token, tls=tls, ca=ca, cert=cert, key=key)
     if json and json == html:

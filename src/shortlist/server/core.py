@@ -1,17 +1,16 @@
 """What every face calls: it picks a version, admits the request, scores it and accounts for it."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from time import monotonic
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
-from shortlist.errors import OverloadedError
 from shortlist.inputs.request import Call
 from shortlist.results import Ranking, Scorer, Scores, rank
 from shortlist.runtime.model import Model
 from shortlist.schema import Description
-from shortlist.server.admission.backlog import Backlog
 from shortlist.server.admission.scheduler import Scheduler
+from shortlist.server.extras import Extras
 from shortlist.server.repository.catalog import VersionStatus
 from shortlist.server.repository.routing import in_order
 from shortlist.server.repository.watcher import Repository
@@ -20,23 +19,9 @@ from shortlist.server.telemetry import counters, logs
 from shortlist.server.telemetry.counters import ANSWERED, OK, Counters, count_scored
 from shortlist.server.telemetry.shadows import Shadows
 
-if TYPE_CHECKING:
-    from shortlist.server.features_log import RequestLog
-    from shortlist.server.live_features import Live
-    from shortlist.server.telemetry.traces import Tracer
-
 T = TypeVar("T", Scores, Ranking)
 
 _SAMPLE_ITEMS, _SAMPLE_USERS = 10_000, 1_000
-
-
-@dataclass(frozen=True)
-class Extras:
-    """The parts that a server has only if it was asked for them."""
-
-    live: "Live | None" = None
-    log: "RequestLog | None" = None
-    tracer: "Tracer | None" = None
 
 
 class Core:
@@ -46,14 +31,17 @@ class Core:
         self, settings: Settings, repository: Repository, counts: Counters, extras: Extras
     ) -> None:
         self.settings = settings
-        self.ready = True
-        """False once the server is stopping."""
+        self.stopping = False
         self.tracer = extras.tracer
         self._repository, self._live, self._log = repository, extras.live, extras.log
         self._unrouted, _ = counts.open("model", "")
         self._scheduler = Scheduler(settings, counts.open_process("worker"))
-        self._backlog = Backlog()
         self._shadows = Shadows(self._scheduler, extras.live)
+
+    @property
+    def ready(self) -> bool:
+        """Whether a load balancer should send calls here."""
+        return not self.stopping
 
     def score(self, call: Call) -> Awaitable[Scores]:
         """Scores in input order. An id with no profile is an error."""
@@ -61,14 +49,6 @@ class Core:
 
     def rank(self, call: Call) -> Awaitable[Ranking]:
         return self._answer(call, _ranked)
-
-    def admit(self, left: float) -> None:
-        """Refuse a call with `left` seconds to go if it waited too long, before it is received."""
-        try:
-            self._backlog.admit(monotonic(), left)
-        except OverloadedError as error:
-            self.reject(error)
-            raise
 
     def reject(self, error: BaseException) -> None:
         """Count a request that was refused before it became a call."""

@@ -5,50 +5,18 @@ import hmac
 import ipaddress
 import os
 import ssl
-from collections.abc import AsyncIterator, Awaitable, Callable
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import grpc
-import grpc.aio
 
-from shortlist.errors import ForbiddenError, InputError, ShortlistError, UnauthenticatedError
-from shortlist.wire.status import code_of
+from shortlist.errors import ForbiddenError, InputError, UnauthenticatedError
+from shortlist.server.settings import SecuritySettings
 
 Access = Literal["open", "read", "write"]
 
 TOKENS = "SHORTLIST_TOKENS"
 READ_TOKENS = "SHORTLIST_READ_TOKENS"
-
-_GRPC_ACCESS: dict[str, Access] = {
-    "/grpc.health.v1.Health": "open",
-    "/inference.GRPCInferenceService/ServerLive": "open",
-    "/inference.GRPCInferenceService/ServerReady": "open",
-    "/inference.GRPCInferenceService": "read",
-    "/grpc.reflection.v1.ServerReflection": "read",
-    "/grpc.reflection.v1alpha.ServerReflection": "read",
-    "/shortlist.v1.Ranker": "read",
-    "/shortlist.v1.Features/Read": "read",
-    "/shortlist.v1.Features/Describe": "read",
-}
-"""By method or by service. Whatever is not listed needs a full token."""
-
-
-@dataclass(frozen=True)
-class SecuritySettings:
-    """Paths only, so that settings can be logged."""
-
-    token_file: Path | None = None
-    read_token_file: Path | None = None
-    """Tokens that may score and read, but not record events."""
-    tls_cert: Path | None = None
-    tls_key: Path | None = None
-    tls_client_ca: Path | None = None
-    """Callers must show a certificate that this authority signed."""
-    no_auth: bool = False
-    allowed_hosts: tuple[str, ...] = ()
-    """More names by which HTTP callers may address the server."""
 
 
 class Security:
@@ -92,35 +60,6 @@ class Security:
         authority = _read(settings.tls_client_ca) if settings.tls_client_ca else None
         pair = _read(settings.tls_key), _read(settings.tls_cert)
         return grpc.ssl_server_credentials([pair], authority, authority is not None)
-
-    def grpc_interceptors(self) -> list[grpc.aio.ServerInterceptor]:
-        """None without tokens, so that calls then pay nothing."""
-        return [_TokenInterceptor(self)] if self.has_tokens else []
-
-
-class _TokenInterceptor(grpc.aio.ServerInterceptor):
-    def __init__(self, security: Security) -> None:
-        self._security = security
-
-    async def intercept_service(
-        self, continuation: Callable[[Any], Awaitable[Any]], handler_call_details: Any
-    ) -> Any:
-        method = handler_call_details.method
-        access = _GRPC_ACCESS.get(method) or _GRPC_ACCESS.get(method.rpartition("/")[0], "write")
-        authorization = dict(handler_call_details.invocation_metadata).get("authorization")
-        try:
-            self._security.check(authorization, access)
-        except ShortlistError as error:
-            return _refusal(code_of(error), str(error))
-        return await continuation(handler_call_details)
-
-
-def _refusal(code: grpc.StatusCode, reason: str) -> Any:
-    async def refuse(_: AsyncIterator[bytes], context: Any) -> None:
-        await context.abort(code, reason)
-
-    # A streaming handler fits any kind of call, and answers without reading the message.
-    return grpc.stream_stream_rpc_method_handler(refuse)
 
 
 def is_loopback(host: str) -> bool:

@@ -1,46 +1,109 @@
-"""Everything that a server can be told. `shortlist serve` has a flag for each field."""
+"""Everything that a server can be told. `shortlist serve` makes a flag of each field."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Annotated, Literal
 
-from shortlist.server.security import SecuritySettings
+from shortlist.system.cores import usable_cores
 from shortlist.wire import MAX_MESSAGE_BYTES
+
+
+@dataclass(frozen=True)
+class Flag:
+    """How a setting appears on the command line."""
+
+    help: str
+    min: float | None = None
+    max: float | None = None
+    metavar: str | None = None
+
+
+@dataclass(frozen=True)
+class SecuritySettings:
+    """Paths only, so that settings can be logged."""
+
+    token_file: Annotated[Path | None, Flag("A file of bearer tokens, one a line.")] = None
+    read_token_file: Annotated[
+        Path | None, Flag("A file of tokens that may score and read, but change nothing.")
+    ] = None
+    tls_cert: Annotated[Path | None, Flag("The server's certificate chain, as PEM.")] = None
+    tls_key: Annotated[Path | None, Flag("The certificate's unencrypted key, as PEM.")] = None
+    tls_client_ca: Annotated[
+        Path | None, Flag("Require client certificates that this authority signed.")
+    ] = None
+    no_auth: Annotated[bool, Flag("Let anyone call, even from other machines.")] = False
+    allow_host: Annotated[
+        list[str] | None, Flag("Another host name that HTTP callers use. Repeatable.")
+    ] = None
 
 
 @dataclass(frozen=True)
 class Settings:
     path: Path
     """A trainer's file, a bundle or a repository."""
-    host: str = "127.0.0.1"
-    port: int = 8001
-    http_port: int = 8000
-    workers: int = 1
-    poll_seconds: float = 1.0
-    keep_versions: int = 2
-    """How many of each model's highest versions stay loaded."""
+    names: Annotated[
+        str | None,
+        Flag(
+            "Names for the columns of a lone model that was trained without them, in order, or "
+            "a feature map file.",
+            metavar="A,B,...|FILE",
+        ),
+    ] = None
+    host: Annotated[
+        str, Flag("The address to listen on. Beyond loopback, callers must authenticate.")
+    ] = "127.0.0.1"
+    port: Annotated[int, Flag("The port for gRPC. 0 takes a free one.", 0, 65535)] = 8001
+    http_port: Annotated[int, Flag("The port for HTTP and metrics.", 0, 65535)] = 8000
+    workers: Annotated[
+        int, Flag("How many processes serve. By default, one for each usable core.", 1)
+    ] = field(default_factory=usable_cores)
+    poll_seconds: Annotated[float, Flag("How often to look for new versions.", 0.01)] = 1.0
+    keep_versions: Annotated[
+        int, Flag("How many of each model's highest versions stay loaded.", 1)
+    ] = 2
 
-    max_candidates: int = 100_000
-    max_message_bytes: int = MAX_MESSAGE_BYTES
-    max_unread: int = 1024
-    """Calls that may wait inside gRPC."""
-    max_queue: int = 1024
-    """Like the two limits below, this holds for each worker."""
-    max_queue_bytes: int = 256 << 20
-    max_queue_seconds: float = 0.5
+    max_candidates: Annotated[int, Flag("The most candidates in one request.", 1)] = 100_000
+    max_message_bytes: Annotated[
+        int, Flag("The largest message or body, after decompression.", 1024, 2**31 - 1)
+    ] = MAX_MESSAGE_BYTES
+    max_queue: Annotated[
+        int, Flag("The most requests that one worker holds at a time.", 1, 1_000_000)
+    ] = 1024
+    max_queue_bytes: Annotated[
+        int, Flag("The most bytes of requests that one worker holds at a time.", 1)
+    ] = 256 << 20
+    max_queue_seconds: Annotated[
+        float, Flag("Refuse a request that would have to wait longer than this.", 0)
+    ] = 0.5
+    max_unread: Annotated[
+        int, Flag("The most calls that may wait inside grpcio's server.", 1, 1_000_000)
+    ] = 1024
 
-    drain_delay: float = 0.5
-    """How long a stopping server says that it is not ready, yet still takes calls."""
-    drain_seconds: float = 20.0
-    """How long accepted calls then have to finish."""
+    drain_delay: Annotated[
+        float, Flag("How long a stopping server is not ready, yet still takes calls.", 0)
+    ] = 0.5
+    drain_seconds: Annotated[
+        float, Flag("How long a stopping server waits for the calls that it accepted.", 0)
+    ] = 20.0
 
-    state: str | None = None
-    """The folder or URL of the store of live features."""
-    cold_state: str | None = None
-    request_log: Path | None = None
-    request_log_sample: float = 1.0
+    state: Annotated[
+        str | None, Flag("The store of live features: a folder or a URL.", metavar="DIR|URL")
+    ] = None
+    cold_state: Annotated[
+        str | None, Flag("The store that old session entries move to.", metavar="DIR|URL")
+    ] = None
+    request_log: Annotated[Path | None, Flag("A folder for a Parquet log of requests.")] = None
+    request_log_sample: Annotated[float, Flag("The share of requests to log.", 0, 1)] = 1.0
 
-    log_level: str = "info"
-    otlp_endpoint: str | None = None
-    trace_sample: float = 0.01
+    log_level: Annotated[
+        Literal["debug", "info", "warning", "error"],
+        Flag("How much to log. debug adds each refused request."),
+    ] = "info"
+    otlp_endpoint: Annotated[
+        str | None, Flag("Send traces to this OTLP/gRPC URL.", metavar="URL")
+    ] = None
+    trace_sample: Annotated[
+        float, Flag("The share of requests to trace, unless the caller chose.", 0, 1)
+    ] = 0.01
 
     security: SecuritySettings = field(default_factory=SecuritySettings)

@@ -2,13 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import asdict
-from typing import Any
-
-import grpc
 
 from shortlist.inputs.request import Call
 from shortlist.server.core import Core
-from shortlist.server.grpc.handlers import deadline_of, parse, service, unary
+from shortlist.server.grpc.methods import CallContext, Methods, Payload, Unary, parse, service
 from shortlist.v1 import ranking_pb2 as pb
 from shortlist.wire import RANKER
 from shortlist.wire.descriptions import write_description
@@ -16,37 +13,42 @@ from shortlist.wire.reader import CallReader
 from shortlist.wire.replies import write_reply
 
 
-def ranker_handler(core: Core, cpu_seconds: Callable[[], float]) -> grpc.GenericRpcHandler:
+def ranker_methods(core: Core, cpu_seconds: Callable[[], float]) -> Methods:
     reader = CallReader(core.settings.max_candidates)
 
-    def read(data: bytes, context: Any) -> Call:
+    def read(data: Payload, context: CallContext) -> Call:
         try:
-            call = reader.read(data)
+            call = reader.read(bytes(data))
         except Exception as error:
             core.reject(error)
             raise
-        call.request.deadline = deadline_of(context)
+        call.request.deadline = context.deadline
         if core.tracer is not None:
-            core.tracer.follow(context.invocation_metadata())
+            core.tracer.follow(context.headers())
         return call
 
-    async def score(data: bytes, context: Any) -> bytes:
+    async def score(data: Payload, context: CallContext) -> bytes:
         call = read(data, context)
         return write_reply(await core.score(call), call.packed)
 
-    async def rank(data: bytes, context: Any) -> bytes:
+    async def rank(data: Payload, context: CallContext) -> bytes:
         call = read(data, context)
         return write_reply(await core.rank(call), call.packed)
 
-    async def describe(data: bytes, _: Any) -> bytes:
+    async def describe(data: Payload, _: CallContext) -> bytes:
         asked = parse(pb.DescribeRequest, data)
         description = core.describe(asked.model, asked.version, ids=True)
         return write_description(description).SerializeToString()
 
-    async def status(data: bytes, _: Any) -> bytes:
+    async def status(data: Payload, _: CallContext) -> bytes:
         parse(pb.StatusRequest, data)
         versions = [pb.StatusReply.Version(**asdict(version)) for version in core.status()]
         return pb.StatusReply(cpu_seconds=cpu_seconds(), versions=versions).SerializeToString()
 
-    scoring = {"Score": unary(score, core.admit), "Rank": unary(rank, core.admit)}
-    return service(RANKER, {**scoring, "Describe": unary(describe), "Status": unary(status)})
+    return service(
+        RANKER,
+        Score=Unary(score, "read", eager=True),
+        Rank=Unary(rank, "read", eager=True),
+        Describe=Unary(describe, "read"),
+        Status=Unary(status, "read", probe=True),
+    )

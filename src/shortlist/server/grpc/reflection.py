@@ -1,14 +1,13 @@
 """Server reflection over several descriptor pools, under both of the service's names."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
-import grpc
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
-from shortlist.server.grpc.handlers import service
+from shortlist.server.grpc.methods import Methods, Payload, Streaming, parse
 
 _NAMES = (reflection.SERVICE_NAME, "grpc.reflection.v1.ServerReflection")
 """Their messages are the same on the wire."""
@@ -36,13 +35,12 @@ class _Pools:
         return self._find("FindMethodByName", symbol).containing_service.file
 
 
-def reflection_handlers(
-    services: Sequence[str], pools: Sequence[Any]
-) -> list[grpc.GenericRpcHandler]:
+def reflection_methods(services: Sequence[str], pools: Sequence[Any]) -> Methods:
     servicer = reflection.aio.ReflectionServicer([*services, _NAMES[0]], _Pools(pools))
-    info = grpc.stream_stream_rpc_method_handler(
-        servicer.ServerReflectionInfo,
-        reflection_pb2.ServerReflectionRequest.FromString,
-        reflection_pb2.ServerReflectionResponse.SerializeToString,
-    )
-    return [service(name, {"ServerReflectionInfo": info}) for name in _NAMES]
+
+    async def info(requests: AsyncIterator[Payload]) -> AsyncIterator[bytes]:
+        parsed = (parse(reflection_pb2.ServerReflectionRequest, data) async for data in requests)
+        async for reply in servicer.ServerReflectionInfo(parsed, None):
+            yield reply.SerializeToString()
+
+    return {f"/{name}/ServerReflectionInfo": Streaming(info, "read") for name in _NAMES}

@@ -35,7 +35,7 @@ def open_to_all(handler: H) -> H:
 class Guard:
     def __init__(self, security: Security) -> None:
         self._security = security
-        self._allowed = {_host_name(name) for name in security.settings.allowed_hosts}
+        self._allowed = {_host_name(name) for name in security.settings.allow_host or ()}
         # A page has no token, and its name is not on the server's certificate.
         self._checks_host = not (
             "*" in self._allowed

@@ -3,11 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import grpc
-
 from shortlist.errors import InputError, ShortlistError
 from shortlist.server.core import Core
-from shortlist.server.grpc.handlers import deadline_of, parse, service, unary
+from shortlist.server.grpc.methods import CallContext, Methods, Payload, Unary, parse, service
 from shortlist.server.inference import metadata
 from shortlist.server.inference.exchange import Question, Reply, answer, read_question
 from shortlist.server.inference.inputs import check_tensor_count
@@ -20,6 +18,9 @@ _RAW_INPUT_CONTENTS = 7
 _IN_PLACE_BYTES = 32 << 10
 _IN_PLACE_FIELDS = 32
 """Past this many, walking the fields in Python costs more than protobuf's copies."""
+
+_OPEN = ("ServerLive", "ServerReady")
+"""Health checks need no token."""
 
 _CONTENTS = {
     "BOOL": "bool_contents",
@@ -36,13 +37,13 @@ _CONTENTS = {
 }
 
 
-def inference_handler(core: Core) -> grpc.GenericRpcHandler:
-    async def infer(data: bytes, context: Any) -> bytes:
+def inference_methods(core: Core) -> Methods:
+    async def infer(data: Payload, context: CallContext) -> bytes:
         if core.tracer is not None:
-            core.tracer.follow(context.invocation_metadata())
+            core.tracer.follow(context.headers())
         try:
-            request, raw = _parse(data)
-            question = _question(core, request, raw, deadline_of(context))
+            request, raw = _parse(bytes(data))
+            question = _question(core, request, raw, context.deadline)
         except ShortlistError as error:
             core.reject(error)
             raise
@@ -58,16 +59,16 @@ def inference_handler(core: Core) -> grpc.GenericRpcHandler:
         "RepositoryIndex": lambda m: {"models": metadata.repository_index(core, m.ready)},
     }
     methods = {name: _lookup(name, fields) for name, fields in lookups.items()}
-    return service(SERVICE, {"ModelInfer": unary(infer, core.admit), **methods})
+    return service(SERVICE, ModelInfer=Unary(infer, "read", eager=True), **methods)
 
 
-def _lookup(method: str, fields: Callable[[Any], metadata.Json]) -> Any:
+def _lookup(method: str, fields: Callable[[Any], metadata.Json]) -> Unary:
     request, response = message(f"{method}Request"), message(f"{method}Response")
 
-    async def handle(data: bytes, _: Any) -> bytes:
+    async def handle(data: Payload, _: CallContext) -> bytes:
         return bytes(response(**fields(parse(request, data))).SerializeToString())
 
-    return unary(handle)
+    return Unary(handle, "open" if method in _OPEN else "read", probe=True)
 
 
 def _parse(data: bytes) -> tuple[Any, Sequence[bytes | memoryview]]:
