@@ -12,6 +12,7 @@ from shortlist.inputs.ids import Ids, ids_at, places
 from shortlist.inputs.request import Request
 from shortlist.schema import Id, Schema
 
+_VECTOR_SORT_FROM = 200
 NAN_SCORE = "nan_score"
 """The flag of a reply in which the model gave NaN for a candidate."""
 
@@ -98,11 +99,23 @@ class Explainer(Protocol):
 def best_first(values: Array, top_k: int | None = None) -> Array:
     """The positions of the highest values. Ties keep their order and NaN comes last."""
     losses = -values
-    if top_k and top_k * 4 < len(values):
-        contenders = np.flatnonzero(losses <= np.partition(losses, top_k - 1)[top_k - 1])
+    if top_k and top_k * 4 < len(losses):
+        parted = losses.copy()
+        parted.partition(top_k - 1)
+        (contenders,) = (losses <= parted[top_k - 1]).nonzero()
         if len(contenders):
-            return contenders[np.argsort(losses[contenders], kind="stable")[:top_k]]
-    return np.argsort(losses, kind="stable")[:top_k]
+            best: Array = contenders[losses[contenders].argsort(kind="stable")[:top_k]]
+            return best
+    if len(losses) < _VECTOR_SORT_FROM or np.isnan(losses.max()):
+        return losses.argsort(kind="stable")[:top_k]
+    # Only numpy's unstable sort is vectorised. A second one puts each run of ties in order.
+    order = losses.argsort()
+    ranked = losses[order]
+    if (rises := ranked[1:] != ranked[:-1]).all():
+        return order[:top_k]
+    order[1:] |= rises.cumsum() << 32
+    order.sort()
+    return order[:top_k] & 0xFFFF_FFFF
 
 
 def output_values(values: Array, outputs: tuple[str, ...], output: str | None) -> Array:

@@ -7,6 +7,7 @@ from typing import Literal
 Scope = Literal["user", "item", "context", "candidate"]
 DataType = Literal["float32", "float64", "int32", "int64", "bool", "category"]
 IdType = Literal["integer", "string"]
+Positions = Literal["exact", "leading", "unknown"]
 Id = int | str
 
 
@@ -50,6 +51,9 @@ class Schema:
     """What the trainer takes an absent entry of a sparse file for."""
     user_key: Key | None = None
     item_key: Key | None = None
+    positions: Positions = "exact"
+    """What the model says of a bare matrix. "leading": its inputs are the first columns, and more
+    may follow. "unknown": its inputs have names and no order."""
 
     def scoped(self, *scopes: Scope) -> tuple[Input, ...]:
         return tuple(spec for spec in self.inputs if spec.scope in scopes)

@@ -42,3 +42,10 @@ def test_unscored_candidates_follow_even_a_score_of_nan():
     scores = Scores(np.array([np.nan, np.nan, -np.inf]), np.array([True, False, False]))
     ranking = rank(scores, as_ids([7, 8, 9]), None, None)
     assert (ranking.ids, ranking.scored.tolist()) == ([9, 8, 7], [True, True, False])
+
+
+@pytest.mark.parametrize("levels", [3, 500, 10**9])
+def test_a_long_ranking_keeps_ties_in_input_order(levels):
+    values = np.random.default_rng(0).integers(levels, size=1000).astype(np.float32)
+    values[[5, 9]] = 0.0, -0.0
+    assert best_first(values).tolist() == sorted(range(1000), key=lambda row: -values[row])

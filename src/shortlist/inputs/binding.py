@@ -148,7 +148,13 @@ def _place_inputs(schema: Schema, layout: Layout, by_id: frozenset[Scope]) -> Bi
                 "or an object, which has no order; load, compile or serve the model with names= "
                 "(--names), or send each row as a list"
             )
-        return Binding(_by_position(wanted, layout.width), shared, stored)
+        if schema.positions == "unknown":
+            raise InputError(
+                "the model's file does not record the order of its columns; give them by name "
+                f"({preview(names)}), or load it with names= (--names)"
+            )
+        open_ended = schema.positions == "leading" and layout.names is None
+        return Binding(_by_position(wanted, layout.width, open_ended), shared, stored)
     if not schema.named and len(named) < len(wanted) == layout.width:
         raise InputError(
             f"the model has no feature names, and the columns {preview(layout.names)} only "
@@ -160,16 +166,16 @@ def _place_inputs(schema: Schema, layout: Layout, by_id: frozenset[Scope]) -> Bi
     return Binding({i.name: named[i.name] for i in wanted if i.name in named}, shared, stored)
 
 
-def _by_position(wanted: Sequence[Input], found: int) -> dict[str, int]:
+def _by_position(wanted: Sequence[Input], found: int, open_ended: bool) -> dict[str, int]:
     positions, width = {}, 0
     for spec in wanted:
         if -1 in spec.shape:
             raise InputError("has no fixed length, so it must be given by name", column=spec.name)
         positions[spec.name] = width
         width += spec.width
-    if width != found:
+    if width != found and not (open_ended and width < found):
         raise InputError(
-            f"expected {width} columns ({preview(positions)}), found {found}; "
+            f"expected {'at least ' * open_ended}{width} columns ({preview(positions)}), found {found}; "
             "give them in that order, or by name"
         )
     return positions

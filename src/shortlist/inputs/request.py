@@ -69,6 +69,8 @@ class Request:
     pin: Ids | None = None
     explain: bool = False
     request_id: str = ""
+    top_k: int | None = None
+    """How much of the ranking will be read, so that a pipeline need not order the rest."""
 
     def __post_init__(self) -> None:
         if self.ids is not None and len(self.ids) != self.candidates.rows and self.candidates.width:
@@ -118,6 +120,7 @@ class Call:
         top_k = self.top_k
         if top_k is not None and not (isinstance(top_k, int | np.integer) and 0 <= top_k < 2**32):
             raise InputError(f"expected top_k as a count from 0, or none for all, found {top_k!r}")
+        self.request.top_k = top_k
 
 
 def check_request_id(text: object) -> None:

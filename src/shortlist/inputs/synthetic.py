@@ -27,6 +27,7 @@ def synthetic_request(
     The candidates are a bare float32 matrix if the model allows one, unless `named`.
     """
     rng, schema = np.random.default_rng(seed), description.schema
+    named = named or schema.positions == "unknown"
     ids = _sample(description.item_ids, candidates, rng) if description.item_ids else None
     user = _sample(description.user_ids, 1, rng)[0] if description.user_ids else None
     own: list[Scope] = ["candidate", "item"] if ids is None else ["candidate"]

@@ -195,7 +195,7 @@ class DescribeRequest(_message.Message):
     def __init__(self, model: _Optional[str] = ..., version: _Optional[str] = ...) -> None: ...
 
 class Description(_message.Message):
-    __slots__ = ("name", "version", "inputs", "outputs", "named", "absent", "user_key", "item_key")
+    __slots__ = ("name", "version", "inputs", "outputs", "named", "absent", "user_key", "item_key", "positions")
     class Input(_message.Message):
         __slots__ = ("name", "dtype", "shape", "scope", "used", "span", "examples")
         NAME_FIELD_NUMBER: _ClassVar[int]
@@ -230,6 +230,7 @@ class Description(_message.Message):
     ABSENT_FIELD_NUMBER: _ClassVar[int]
     USER_KEY_FIELD_NUMBER: _ClassVar[int]
     ITEM_KEY_FIELD_NUMBER: _ClassVar[int]
+    POSITIONS_FIELD_NUMBER: _ClassVar[int]
     name: str
     version: str
     inputs: _containers.RepeatedCompositeFieldContainer[Description.Input]
@@ -238,7 +239,8 @@ class Description(_message.Message):
     absent: str
     user_key: Description.Key
     item_key: Description.Key
-    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[Description.Input, _Mapping]]] = ..., outputs: _Optional[_Iterable[str]] = ..., named: _Optional[bool] = ..., absent: _Optional[str] = ..., user_key: _Optional[_Union[Description.Key, _Mapping]] = ..., item_key: _Optional[_Union[Description.Key, _Mapping]] = ...) -> None: ...
+    positions: str
+    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., inputs: _Optional[_Iterable[_Union[Description.Input, _Mapping]]] = ..., outputs: _Optional[_Iterable[str]] = ..., named: _Optional[bool] = ..., absent: _Optional[str] = ..., user_key: _Optional[_Union[Description.Key, _Mapping]] = ..., item_key: _Optional[_Union[Description.Key, _Mapping]] = ..., positions: _Optional[str] = ...) -> None: ...
 
 class StatusRequest(_message.Message):
     __slots__ = ()

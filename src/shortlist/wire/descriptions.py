@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from typing import cast
 
-from shortlist.schema import DataType, Description, Id, IdType, Input, Key, Schema, Scope
+from shortlist.schema import DataType, Description, Id, IdType, Input, Key, Positions, Schema, Scope
 from shortlist.v1 import ranking_pb2 as pb
 
 
@@ -16,6 +16,7 @@ def write_description(description: Description) -> pb.Description:
         outputs=schema.outputs,
         named=schema.named,
         absent=schema.absent,
+        positions=schema.positions,
         user_key=_write_key(schema.user_key, description.user_ids),
         item_key=_write_key(schema.item_key, description.item_ids),
     )
@@ -40,8 +41,15 @@ def read_description(message: pb.Description) -> Description:
     )
     user_key, user_ids = _read_key(message.user_key)
     item_key, item_ids = _read_key(message.item_key)
-    absent = "missing" if message.absent == "missing" else "zero"
-    schema = Schema(inputs, tuple(message.outputs), message.named, absent, user_key, item_key)  # type: ignore[arg-type]
+    schema = Schema(
+        inputs,
+        tuple(message.outputs),
+        message.named,
+        "missing" if message.absent == "missing" else "zero",
+        user_key,
+        item_key,
+        cast(Positions, message.positions or "exact"),
+    )
     return Description(message.name, message.version, schema, item_ids, user_ids)
 
 
