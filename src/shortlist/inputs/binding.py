@@ -175,8 +175,8 @@ def _by_position(wanted: Sequence[Input], found: int, open_ended: bool) -> dict[
         width += spec.width
     if width != found and not (open_ended and width < found):
         raise InputError(
-            f"expected {'at least ' * open_ended}{width} columns ({preview(positions)}), found {found}; "
-            "give them in that order, or by name"
+            f"expected {'at least ' * open_ended}{width} columns ({preview(positions)}), "
+            f"found {found}; give them in that order, or by name"
         )
     return positions
 
