@@ -69,6 +69,8 @@ def test_another_encoding_must_be_named(tmp_path, encoding):
     [
         ('t\n\nid,name,x\n1,"a\nb",2\n3,c,oops\n', r"row 2 \(line 6\), column 'x'.*'oops'"),
         ("id,name,x\n1,a,2\n3,c\n4,d,5\n", r"row 2 \(line 3\): expected 3 cells"),
+        ("id,name,x,y\n1,a,2,0\n2,b,2,0\n3,c,4\n4,d,5,6,7\n", r"row 3 \(line 4\): expected 4"),
+        ("id,name,x\n1,a,2\n3,c\rd,4\n", r"row 2 \(line 3\).*line end"),
         ('id,name,x\n1,a,2\n3,"c,4\n5,e,6\n', r"row 2 \(line 3\).*never closed"),
         ('id,name,x\n1,a,"1,234"\n', "--decimal"),
         ("id;name;x\n1;a;1.234\n", "--decimal"),
@@ -126,3 +128,37 @@ def test_a_first_row_of_categories_is_not_taken_for_a_header(tmp_path):
     for header in "", "colour,wood\n":
         (tmp_path / "in.csv").write_text(header + text)
         assert open_table(tmp_path / "in.csv").read().num_rows == 3
+
+
+@settings(max_examples=150, derandomize=True)
+@given(st.lists(st.text(' ,"\nx^1', max_size=5), max_size=12), st.integers(1, 30))
+def test_any_rows_read_as_the_csv_module_reads_them_or_are_refused(tmp_path_factory, cells, size):
+    body = "".join(f"x^{row},{cell},end\n" for row, cell in enumerate(cells))
+    *rows, last = csv.reader(io.StringIO(body + "\n", newline=""))
+    rows = [row for row in rows if any(map(str.strip, row))]
+    path = tmp_path_factory.getbasetemp() / "any.csv"
+    path.write_text("a,b,c\n" + body)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(lines, "chunk_bytes", lambda: size)
+        patch.setattr(lines, "HEAD", 8)
+        table = open_table(path, Options(separator=",", expect=("a", "b")))
+        if last or any(len(row) < 3 or any(map(str.strip, row[3:])) for row in rows):
+            with pytest.raises(InputError, match=r"row \d+ \(line \d+\)"):
+                table.read()
+        else:
+            assert [[*row.values()] for row in table.read().to_pylist()] == [r[:3] for r in rows]
+
+
+def test_rows_keep_their_numbers_after_cells_of_several_lines(tmp_path, monkeypatch):
+    monkeypatch.setattr(lines, "chunk_bytes", lambda: 5)
+    monkeypatch.setattr(lines, "HEAD", 12)
+    text = "id,name,x\n" + '1,"a\n\nb\nc",2\n3,d,4\n' * 5 + "5,e,oops\n"
+    with pytest.raises(InputError, match=r"row 11 \(line 27\)"):
+        read(tmp_path / "a.csv", text)
+
+
+def test_a_missing_number_is_no_missing_text_and_a_point_is_no_decimal_comma(tmp_path):
+    found = read(tmp_path / "a.csv", "id;name;x\nNA;NA;NA\n2;;0,5\n3;c;1.234\n")
+    assert found == {"id": ["NA", "2", "3"], "name": ["NA", "", "c"], "x": [None, 0.5, 1234]}
+    found = read(tmp_path / "a.csv", "id,name,x\nNA,NA,NA\n2,,0.5\n")
+    assert found == {"id": ["NA", "2"], "name": ["NA", ""], "x": [None, 0.5]}

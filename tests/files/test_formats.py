@@ -1,3 +1,4 @@
+import base64
 from datetime import UTC, datetime
 
 import numpy as np
@@ -6,6 +7,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from pyarrow.parquet import encryption
 
 from shortlist.errors import InputError
 from shortlist.files import NUMBER, TIME, Options, open_table
@@ -124,3 +126,47 @@ def test_an_empty_part_is_skipped_with_a_notice(tmp_path, caplog):
     (tmp_path / "part-1.csv").write_text("a,b\n1,2\n")
     assert open_table(tmp_path).read().num_rows == 1
     assert "part-0.csv" in caplog.text
+
+
+def test_a_glob_skips_what_a_folder_skips(tmp_path):
+    for number, name in enumerate(["a.csv", "_temporary/0/a.csv", "_b.csv", ".c.csv"]):
+        (path := tmp_path / "_job" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f"n\n{number}\n")
+    for pattern, found in {"": "0", "*": "0", "**/*.csv": "0", "_b*": "2", "_temp*/*": "1"}.items():
+        assert open_table(tmp_path / "_job" / pattern).read()["n"].to_pylist() == [found]
+
+
+@pytest.mark.parametrize(
+    "log, kind",
+    [
+        ("_delta_log/0.json", "Delta"),
+        (".hoodie/a", "Hudi"),
+        ("metadata/1.metadata.json", "Iceberg"),
+    ],
+)
+def test_a_table_whose_log_decides_its_rows_is_refused(tmp_path, log, kind):
+    for name in log, "day=1/a.csv":
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / name).write_text("n\n1\n")
+    for source in "", "day=1", "*/*.csv":
+        with pytest.raises(InputError, match=kind):
+            open_table(tmp_path / source)
+    assert open_table(tmp_path / "day=1/a.csv").read().num_rows == 1
+
+
+class PlainKeys(encryption.KmsClient):
+    def wrap_key(self, key, master):
+        return base64.b64encode(key)
+
+
+@pytest.mark.parametrize("readable_footer", [True, False])
+def test_encrypted_parquet_is_refused(tmp_path, readable_footer):
+    settings = encryption.EncryptionConfiguration(
+        "footer", column_keys={"key": ["b"]}, plaintext_footer=readable_footer
+    )
+    keys = encryption.CryptoFactory(lambda _: PlainKeys()).file_encryption_properties(
+        encryption.KmsConnectionConfig(), settings
+    )
+    pq.write_table(pa.table({"a": [1], "b": [2]}), tmp_path / "a.pq", encryption_properties=keys)
+    with pytest.raises(InputError, match=r"a\.pq: it is encrypted"):
+        open_table(tmp_path / "a.pq")

@@ -8,8 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from shortlist.errors import InputError
-from shortlist.files import open_table, replacing, thrift, write_table
-from shortlist.files.splice import can_splice, splice
+from shortlist.files import open_table, replacing, write_table
 
 TEXTS = ["007", "", 'a "b",\tc\r\nd', " é ", "-5", "@ann", "+1 (555) 010", "NA"]
 
@@ -77,26 +76,13 @@ SAVERS = {
 
 
 @pytest.mark.parametrize("saver", SAVERS)
-@pytest.mark.parametrize("keep", [None, ["f3", "nested", "id"], []])
-def test_spliced_parquet_reads_back_in_two_libraries(tmp_path, saver, keep):
-    (tmp_path / "in").mkdir()
-    for number in range(2):
-        SAVERS[saver](varied(100), tmp_path / f"in/{number}.parquet")
-    table, path = open_table(tmp_path / "in"), tmp_path / "out.parquet"
-    names = list(table.names) if keep is None else keep
-    expected = table.read().append_column("row", [list(range(1, 101)) * 2]).select([*names, "row"])
-    added = (pa.record_batch({"row": list(chunk.rows)}) for chunk in table.chunks({}))
-    assert can_splice(table)
-    with replacing(path) as file:
-        splice(table, expected.schema, len(names), added, file)
+def test_parquet_keeps_its_types_and_reads_back_in_two_libraries(tmp_path, saver):
+    source, path = tmp_path / "in.parquet", tmp_path / "out.parquet"
+    SAVERS[saver](varied(100), source)
+    table, expected = open_table(source), pq.read_table(source)
+    with write_table(path, table.schema) as writer:
+        for chunk in table.chunks():
+            writer.write(chunk.data)
     assert pq.read_table(path).schema.equals(expected.schema)
     assert pq.read_table(path).to_pylist() == expected.to_pylist()
     assert pl.read_parquet(path).to_dicts() == pl.from_arrow(expected).to_dicts()
-    assert pq.read_table(path, filters=[("row", "=", 50)]).num_rows == 2
-
-
-def test_a_footer_survives_decoding_and_encoding(tmp_path):
-    pq.write_table(varied(40), tmp_path / "a.parquet", 2)
-    data = (tmp_path / "a.parquet").read_bytes()
-    footer = data[-8 - int.from_bytes(data[-8:-4], "little") : -8]
-    assert thrift.encode(thrift.decode(footer)[0]) == footer

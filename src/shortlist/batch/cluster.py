@@ -13,8 +13,9 @@ from unittest.mock import patch
 import pyarrow as pa
 
 from shortlist.errors import InputError, ShortlistError, UnavailableError
-from shortlist.files.parallel import A, B, Mapper, cores
+from shortlist.files.parallel import A, B, Mapper
 from shortlist.inputs.frame import Arrow
+from shortlist.system.cores import usable_cores
 
 WINDOW_BYTES_PER_CORE = 16 << 20
 """Of items sent to the cluster at a time, which bounds what this process holds."""
@@ -54,7 +55,7 @@ def ray_mapper(address: str) -> Iterator[Mapper]:
 
 def _connect(ray: Any, address: str) -> None:
     local = {
-        "num_cpus": cores(),
+        "num_cpus": usable_cores(),
         "num_gpus": 0,
         # Finding a TPU would make Ray ask Google's metadata address about it.
         "resources": {"TPU": 0},

@@ -1,7 +1,7 @@
 """Writes a table again with its scores, by the cheapest way that leaves its columns unchanged.
 
-Parquet to Parquet copies the old columns' bytes. A delimited file that keeps its separator copies
-its lines. Anything else is decoded and encoded, in the same pass as the scoring if it can be.
+A delimited file that keeps its separator and its columns has its lines copied. Anything else is
+decoded and encoded, in the same pass as the scoring if it can be.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -16,10 +16,9 @@ import pyarrow as pa
 from shortlist.batch.job import Job, Scored
 from shortlist.batch.ranking import with_ranks
 from shortlist.errors import InputError, preview
-from shortlist.files import Chunk, Table, TableWriter, Types, replacing, write_table
+from shortlist.files import Chunk, Table, TableWriter, Types, write_table
 from shortlist.files.output import output_format
 from shortlist.files.parallel import thread_map
-from shortlist.files.splice import can_splice, splice
 from shortlist.files.writers import DelimitedWriter
 from shortlist.inputs.frame import Array, Arrow
 from shortlist.progress import progress
@@ -41,13 +40,13 @@ class Output:
     """Files besides the table's that must not be written over."""
 
 
-def write_scores(job: Job, output: Output, scores: Iterator[Scored] | None = None) -> int:
-    """Returns the number of rows scored. Rows are ranked if the job has groups.
+def write_scores(job: Job, output: Output, scores: Iterator[Scored] | None = None) -> None:
+    """Rows are ranked if the job has groups.
 
     `scores` stands in for the job's own, if they are computed elsewhere.
     """
     with progress("Scoring", job.table.size) as advance:
-        return _Run(job, output, advance).write(scores)
+        _Run(job, output, advance).write(scores)
 
 
 class _Run:
@@ -58,19 +57,8 @@ class _Run:
         self._added = _added_schema(job, output, self._kept)
         self._by = output_index(job.outputs, output.by) if job.group else 0
         self._inputs = [*job.table.files, *output.protected]
-        self._rows = 0
 
-    def write(self, scores: Iterator[Scored] | None) -> int:
-        table, output = self._table, self._output
-        if self._format == "parquet" and output.top_k is None and can_splice(table):
-            schema = self._schema(dict.fromkeys(self._kept))
-            with replacing(output.path, self._inputs) as file, self._columns(scores) as added:
-                splice(table, schema, len(self._kept), added, file)
-        else:
-            self._rewrite(scores)
-        return self._rows
-
-    def _rewrite(self, scores: Iterator[Scored] | None) -> None:
+    def write(self, scores: Iterator[Scored] | None) -> None:
         job, table, output = self._job, self._table, self._output
         delimited = all(source.separator for source in table.sources)
         # Text that the model reads as numbers is written as numbers, if the format has any.
@@ -116,7 +104,6 @@ class _Run:
         return closing(self._batch(chunk.values) for chunk in chunks)
 
     def _counted(self, scored: Scored) -> Scored:
-        self._rows += len(scored.values)
         self._advance(scored.size)
         return scored
 

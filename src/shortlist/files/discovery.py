@@ -3,6 +3,7 @@
 import glob
 import logging
 import re
+from fnmatch import fnmatchcase
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -24,6 +25,13 @@ SUFFIXES: dict[str, Format] = {
     **dict.fromkeys((".libsvm", ".svm", ".svmlight", ".letor"), "libsvm"),
 }
 _COMPANIONS = (".cd", ".query", ".group", ".crc", ".md")
+_HIDDEN = (".", "_", "README")
+_TABLE_LOGS = {
+    "_delta_log": "a Delta table",
+    ".hoodie": "a Hudi table",
+    "metadata/*.metadata.json": "an Iceberg table",
+}
+"""Such a folder keeps deleted and replaced files, and only its log says which ones count."""
 _SPARSE = re.compile(r"^ *[-+.\deE]+[ \t]+(qid:\S+[ \t]+)?\d+:[^\s:]+([ ]|\t\d+:|\r?$)", re.M)
 
 
@@ -34,8 +42,9 @@ def find_files(path: Path) -> list[Path]:
             return [path]
         if path.exists() and not path.is_dir():
             raise InputError(f"{path} is a pipe or a device; save the data to a file first")
-        matches = [path] if path.is_dir() else map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
+        matches = [path] if path.is_dir() else _matches(path)
         found = {file for match in matches for file in _inside(match)}
+        _refuse_logged_tables(found)
         # Spark and Hive leave one for each task that had no rows.
         empty = {file for file in found if not file.stat().st_size}
     if not found:
@@ -47,11 +56,33 @@ def find_files(path: Path) -> list[Path]:
     return sorted(found, key=lambda file: re.sub(r"\d+", lambda n: n[0].zfill(24), str(file)))
 
 
+def _matches(pattern: Path) -> list[Path]:
+    """A wildcard skips what a folder does, unless it spells the name's start, as `_e*` does."""
+    spelled = [part for part in pattern.parts if part.startswith(_HIDDEN)]
+
+    def skipped(name: str) -> bool:
+        return name.startswith(_HIDDEN) and not any(fnmatchcase(name, part) for part in spelled)
+
+    matches = map(Path, glob.glob(str(pattern), recursive=True))  # noqa: PTH207
+    return [match for match in matches if not any(map(skipped, match.parts))]
+
+
+def _refuse_logged_tables(files: set[Path]) -> None:
+    folders = {folder.resolve() for folder in {file.parent for file in files}}
+    for folder in folders.union(*(inner.parents for inner in folders)):
+        for log, kind in _TABLE_LOGS.items():
+            if any(folder.glob(log)):
+                raise InputError(
+                    f"{folder} is {kind}, whose files also hold deleted and replaced rows; "
+                    "export its current rows to Parquet, and give that"
+                )
+
+
 def _inside(path: Path) -> list[Path]:
     """The data files, without the markers that Spark and its kin leave."""
     if not path.is_dir():
         return [] if path.suffix.lower() in _COMPANIONS or path.name == "_SUCCESS" else [path]
-    children = (c for c in path.iterdir() if not c.name.startswith((".", "_", "README")))
+    children = (c for c in path.iterdir() if not c.name.startswith(_HIDDEN))
     return [file for child in children for file in _inside(child)]
 
 

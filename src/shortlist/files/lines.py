@@ -1,9 +1,9 @@
-"""Cuts a text file, compressed or not, into blocks of whole records."""
+"""Cuts a text file, compressed or not, into blocks of whole lines."""
 
 import codecs
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,27 +21,37 @@ COMPRESSED = (*CODECS, ".xz", ".zip")
 LONGEST_RECORD = 64 << 20
 HEAD = 1 << 18
 
-_QUOTE = ord('"')
-
 
 @dataclass(frozen=True)
 class Block:
     file: str
     records: Arrow
-    """Unchecked bytes, each with its line end."""
+    """The bytes of each line, with its end."""
     first_row: int
     lines: Array
+    """The number of each in the file."""
     size: int
     """The bytes on disk that were read for it."""
     last: bool = False
-    multiline: bool = False
-    """Whether a record holds a line end in quotes."""
 
-    def without(self, pattern: str) -> tuple[Arrow, Place]:
-        """The records as text, less those that match, and where they are."""
-        place = Place(self.file, self.first_row + np.arange(len(self.lines)), self.lines)
+    def numbered_from(self, row: int) -> "Block":
+        return replace(self, first_row=row)
+
+    def tail(self, start: int) -> "Block":
+        return replace(self, records=self.records[start:], lines=self.lines[start:])
+
+    def followed_by(self, block: "Block") -> "Block":
+        records = pa.concat_arrays([self.records, block.records])
+        lines = np.r_[self.lines, block.lines]
+        return replace(block, records=records, first_row=self.first_row, lines=lines)
+
+    @property
+    def place(self) -> Place:
+        return Place(self.file, self.first_row + np.arange(len(self.lines)), self.lines)
+
+    def text(self) -> Arrow:
         try:
-            text = self.records.cast(pa.string())
+            return self.records.cast(pa.string())
         except pa.ArrowInvalid:
             row = next(
                 row
@@ -49,10 +59,14 @@ class Block:
                 if record.decode(errors="ignore").encode() != record
             )
             reason = "the text is not UTF-8; save it as UTF-8, or give its --encoding"
-            raise place.locate(InputError(reason, row)) from None
+            raise self.place.locate(InputError(reason, row)) from None
+
+    def without(self, pattern: str) -> tuple[Arrow, Place]:
+        """The lines as text, less those that match, and where they are."""
+        text = self.text()
         dropped = pc.match_substring_regex(text, pattern)
         if not dropped.true_count:
-            return text, place
+            return text, self.place
         kept = np.flatnonzero(~dropped.to_numpy(zero_copy_only=False))
         return text.take(kept), Place(self.file, self.first_row + kept, self.lines[kept])
 
@@ -118,55 +132,31 @@ def head(path: Path, encoding: str, size: int = HEAD) -> str:
         return str(data.decode("utf-8-sig"))
 
 
-def blocks(path: Path, encoding: str, skip: int = 0, separator: str = "") -> Iterator[Block]:
-    """From byte `skip` of the text on. With a `separator`, a quoted cell may hold line ends."""
+def blocks(path: Path, encoding: str, skip: int = 0) -> Iterator[Block]:
+    """From byte `skip` of the text on."""
     with _opened(path, encoding) as (raw, stream):
         start = stream.read(skip + HEAD).removeprefix(codecs.BOM_UTF8)
         end = b"\r" if b"\r" in start and b"\n" not in start else b"\n"
-        row, line, done = 1, 1 + start[:skip].count(end), 0
-        data, more = start[skip:], True
-        while more:
-            wanted = max(chunk_bytes(), len(data))
-            data += (read := stream.read(wanted))
-            if not (more := len(read) == wanted) and data and not data.endswith(end):
+        above, row, done = start[:skip].count(end), 1, 0
+        rest, ahead = start[skip:], stream.read(1)
+        while rest or ahead:
+            data = b"".join([rest, ahead, stream.read(max(chunk_bytes(), len(rest)))])
+            if not (ahead := stream.read(1)) and not data.endswith(end):
                 data += end
-            ends, lines = _record_ends(data, end, separator)
+            ends = line_ends(data, end)
+            rest = data[ends[-1] if len(ends) else 0 :]
             if len(ends):
                 buffers = [None, pa.py_buffer(np.r_[0, ends].astype(np.int32)), pa.py_buffer(data)]
                 records = pa.Array.from_buffers(pa.binary(), len(ends), buffers)
-                starts = line + np.r_[0, lines[:-1]]
-                size, multiline = raw.tell() - done, bool(lines[-1] > len(ends))
-                yield Block(str(path), records, row, starts, size, not more, multiline)
-                row, line, done = row + len(ends), line + int(lines[-1]), raw.tell()
-                data = data[ends[-1] :]
-            if len(data) > LONGEST_RECORD or (data and not more):
+                lines = above + row + np.arange(len(ends))
+                yield Block(str(path), records, row, lines, raw.tell() - done, not ahead)
+                row, done = row + len(ends), raw.tell()
+            if len(rest) > LONGEST_RECORD:
                 raise InputError(
-                    f"{path}, row {row} (line {line}): the row does not end within the file or "
-                    f"{LONGEST_RECORD >> 20} MB; look for a quote that is never closed, "
-                    "or give --no-quotes if the file does not quote its cells"
+                    f"{path}, line {above + row}: a line may take {LONGEST_RECORD >> 20} MB"
                 )
 
 
-def _record_ends(data: bytes, end: bytes, separator: str) -> tuple[Array, Array]:
-    """The offset just past each record, and the number of lines up to there."""
-    view = np.frombuffer(data, np.uint8)
-    ends = np.flatnonzero(view == ord(end))
-    lines = np.arange(1, len(ends) + 1)
-    if separator and b'"' in data:
-        outside = np.searchsorted(_quotes(view, ord(separator), ord(end)), ends) % 2 == 0
-        return ends[outside] + 1, lines[outside]
-    return ends + 1, lines
-
-
-def _quotes(view: Array, separator: int, end: int) -> Array:
-    """The quotes that open or close a cell, unlike the one in `5" disk`."""
-    quotes = np.flatnonzero(view == _QUOTE)
-    before = np.where(quotes > 0, view[quotes - 1], end)
-    opens = (before == separator) | (before == end)
-    if (opens | (before == _QUOTE))[::2].all():
-        return quotes
-    found: list[int] = []
-    for position, can_open in zip(quotes.tolist(), opens.tolist(), strict=True):
-        if len(found) % 2 or can_open or (found and found[-1] == position - 1):
-            found.append(position)
-    return np.array(found, np.int64)
+def line_ends(data: bytes, end: bytes = b"\n") -> Array:
+    """The offset just past each line."""
+    return np.flatnonzero(np.frombuffer(data, np.uint8) == ord(end)) + 1

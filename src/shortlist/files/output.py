@@ -1,6 +1,5 @@
 """Writes a table so that it appears whole or not at all."""
 
-import secrets
 import shutil
 import sys
 import tempfile
@@ -16,6 +15,7 @@ from shortlist.files.discovery import SUFFIXES
 from shortlist.files.lines import CODECS, COMPRESSED, plain_suffix
 from shortlist.files.writers import DelimitedWriter, JsonLinesWriter, ParquetWriter
 from shortlist.inputs.frame import Arrow
+from shortlist.system import atomic
 
 STDOUT = Path("-")
 
@@ -105,16 +105,7 @@ def _spooled(target: Path) -> Iterator[BinaryIO]:
 
 @contextmanager
 def _renamed(target: Path) -> Iterator[BinaryIO]:
-    target = target.resolve()
     if target.is_dir():
         raise IsADirectoryError("it is a folder; name a file")
-    target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.partial")
-    try:
-        with partial.open("xb") as file:
-            if target.exists():
-                shutil.copymode(target, partial)
-            yield file
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
+    with atomic.replacing(target, durable=False) as partial, partial.open("xb") as file:
+        yield file

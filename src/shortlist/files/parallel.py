@@ -1,10 +1,11 @@
 """Spreads work over the cores without letting it pile up in memory."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Protocol, TypeVar
+
+from shortlist.system.cores import usable_cores
 
 A = TypeVar("A")
 B = TypeVar("B")
@@ -16,18 +17,14 @@ class Mapper(Protocol):
     def __call__(self, function: Callable[[A], B], items: Iterable[A], /) -> Iterator[B]: ...
 
 
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def chunk_bytes() -> int:
     """More cores get smaller chunks, so that about as much is in flight on any machine."""
-    return max(1 << 19, min(4 << 20, (32 << 20) // cores()))
+    return max(1 << 19, min(4 << 20, (32 << 20) // usable_cores()))
 
 
 def thread_map(function: Callable[[A], B], items: Iterable[A], /) -> Iterator[B]:
     """A `Mapper` on a thread per core, for functions that release the GIL."""
-    workers = cores()
+    workers = usable_cores()
     pending: deque[Future[B]] = deque()
     pool = ThreadPoolExecutor(workers)
     try:

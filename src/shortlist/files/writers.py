@@ -1,17 +1,17 @@
 """The output formats. Each splits its work into `encode`, for any thread, and `append`."""
 
-import csv
+import io
 import json
 import logging
 from collections.abc import Sequence
-from typing import BinaryIO
+from typing import BinaryIO, Literal
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from shortlist.files.convert import TEXT, as_text, is_list
-from shortlist.files.lines import contents
+from shortlist.files.formats.dialect import split
 from shortlist.inputs.frame import Arrow
 
 ROW_GROUP_BYTES = 32 << 20
@@ -116,35 +116,27 @@ def _for_json(column: Arrow) -> Arrow:
 
 
 class DelimitedWriter(_TextWriter):
-    """Quotes only the cells that need it, which Arrow's writer cannot do."""
+    """Through polars, which unlike Arrow quotes only the cells that need it."""
 
     def __init__(
         self, file: BinaryIO, codec: str | None, schema: Arrow, separator: str, verbatim: bool
     ) -> None:
         super().__init__(file, codec)
         self.separator, self._verbatim, self._guarded = separator, verbatim, False
-        header = self._cells(pa.array(schema.names, TEXT)).to_pylist()
-        self.append(self._packed(f"{separator.join(header)}\n".encode()))
+        self.append(self._text([pa.array([name], TEXT) for name in schema.names]))
 
     def encode(self, batch: Arrow) -> Arrow:
-        return self._joined([self._cells(column) for column in batch.columns])
+        return self._text(batch.columns)
 
     def extend(self, records: Arrow, texts: Sequence[Arrow], added: Arrow) -> Arrow:
-        """Encode rows that are in this format already, each with more cells on its right.
+        """Encode rows that are in this format already, each with more numbers on its right.
 
         `texts` are the columns of those rows that could hold a formula.
         """
-        if len(records) and any(map(self._needs_guard, texts)):
-            rows = csv.reader(records.to_pylist(), delimiter=self.separator)
-            cells = [self._cells(pa.array(column, TEXT)) for column in zip(*rows, strict=True)]
-        else:
-            cells = [pc.ascii_rtrim(records, "\r\n")]
-        return self._joined([*cells, *map(self._cells, added.columns)])
-
-    def _needs_guard(self, column: Arrow) -> bool:
-        if self._verbatim or column.type != TEXT:
-            return False
-        return bool(pc.match_substring_regex(column, FORMULA).true_count)
+        if any(map(self._needs_guard, texts)):
+            rows = split(records.to_pylist(), self.separator, quotes=True)
+            return self._text([*map(pa.array, zip(*rows, strict=True)), *added.columns])
+        return self._written([pc.ascii_rtrim(records, "\r\n"), *added.columns], "never")
 
     def finish(self) -> None:
         if self._guarded:
@@ -153,23 +145,29 @@ class DelimitedWriter(_TextWriter):
                 "--verbatim or Parquet output leaves it as it is"
             )
 
-    def _cells(self, column: Arrow) -> Arrow:
-        text = as_text(column).fill_null("")
+    def _needs_guard(self, column: Arrow) -> bool:
+        if self._verbatim or column.type != TEXT:
+            return False
+        return bool(pc.match_substring_regex(column, FORMULA).true_count)
+
+    def _text(self, columns: Sequence[Arrow]) -> Arrow:
+        return self._written(list(map(self._guard, columns)), "necessary")
+
+    def _guard(self, column: Arrow) -> Arrow:
         if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
-            return text
+            return column
+        text = as_text(column)
         if self._needs_guard(text):
             self._guarded = True
             text = pc.replace_substring_regex(text, FORMULA, r"'\0", max_replacements=1)
-        special = pc.match_substring_regex(text, f'[{self.separator}"\r\n]')
-        if not special.true_count:
-            return text
-        quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
-        return pc.if_else(special, quoted, text)
+        # polars would quote an empty text, to tell it from a null.
+        return pc.if_else(pc.equal(text, ""), None, text)
 
-    def _joined(self, cells: list[Arrow]) -> Arrow:
-        if not len(cells[0]):
-            return b""
-        last = pc.binary_join_element_wise(cells[-1], "\n", "")
-        return self._packed(
-            contents(pc.binary_join_element_wise(*cells[:-1], last, self.separator))
-        )
+    def _written(self, columns: Sequence[Arrow], quoting: Literal["necessary", "never"]) -> Arrow:
+        import polars as pl
+
+        # Arrow spells a whole float as 3, which reads back as the same id or category.
+        frame = pl.DataFrame([pl.Series(str(at), as_text(c)) for at, c in enumerate(columns)])
+        text = io.BytesIO()
+        frame.write_csv(text, include_header=False, separator=self.separator, quote_style=quoting)
+        return self._packed(text.getbuffer())

@@ -4,16 +4,19 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
 from shortlist.errors import InputError
 from shortlist.files.convert import MISSING
 from shortlist.files.lines import LONGEST_RECORD
 from shortlist.files.options import Options
 from shortlist.schema import fold
+
+if TYPE_CHECKING:
+    from _csv import Reader
 
 SEPARATORS = ",\t;|"
 SAMPLE = 200
@@ -36,6 +39,8 @@ class Dialect:
     skip: int
     """The bytes above the first row."""
     quotes: bool
+    missing: str | None
+    """How the file spells a missing number, if not as an empty cell."""
 
 
 @dataclass(frozen=True)
@@ -80,12 +85,11 @@ def sniff(text: str, options: Options, usual: str, numeric: Sequence[int] | None
         len(first.cells),
         len(text[: first.end if named else first.start].encode()),
         options.quotes,
+        next((cell for row in rows for cell in row.cells if cell and cell in MISSING), None),
     )
 
 
-def split(
-    lines: Iterable[str], separator: str, quotes: bool, spaced: bool = False
-) -> Iterator[list[str]]:
+def split(lines: Iterable[str], separator: str, quotes: bool, spaced: bool = False) -> "Reader":
     """The cells of each row."""
     quoting: Final = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
     return csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=spaced)

@@ -17,16 +17,20 @@ from shortlist.inputs.frame import Arrow
 
 MOST_ROWS = 1 << 16
 _LARGE_GROUP_BYTES = 1 << 28
+_SIGNATURE = 28
+"""The bytes that follow the readable footer of a file with encrypted columns."""
 
 
 def open_parquet(path: Path) -> OpenFile:
-    with reading(path), pq.ParquetFile(path) as file:
-        schema, rows = file.schema_arrow, file.metadata.num_rows
+    with reading(path):
+        _refuse_encrypted(path)
+        with pq.ParquetFile(path, metadata=_footer_of(path.absolute())) as file:
+            schema, rows = file.schema_arrow, file.metadata.num_rows
     size = path.stat().st_size
 
     def parts() -> Iterator[_RowGroup]:
         with reading(path):
-            footer = footer_of(path.absolute())
+            footer = _footer_of(path.absolute())
         first = 1
         for index in range(footer.num_row_groups):
             group = footer.row_group(index)
@@ -39,7 +43,16 @@ def open_parquet(path: Path) -> OpenFile:
     return OpenFile(str(path), "parquet", schema, size, parts, rows)
 
 
-def footer_of(path: Path) -> Arrow:
+def _refuse_encrypted(path: Path) -> None:
+    """Arrow ends the process if it is asked about an encrypted column."""
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - 8))
+        length, magic = int.from_bytes(file.read(4), "little"), file.read()
+    if magic == b"PARE" or length - _footer_of(path.absolute()).serialized_size == _SIGNATURE:
+        raise OSError("it is encrypted; save a copy without encryption, and give that")
+
+
+def _footer_of(path: Path) -> Arrow:
     """Parsed once for all the row groups of a file."""
     status = path.stat()
     return _footer(path, (status.st_ino, status.st_size, status.st_mtime_ns))
@@ -71,7 +84,7 @@ class _RowGroup:
             reading(self.name),
             pq.ParquetFile(
                 self.path,
-                metadata=footer_of(self.path),
+                metadata=_footer_of(self.path),
                 buffer_size=1 << 14,
                 pre_buffer=False,
                 page_checksum_verification=True,

@@ -1,0 +1,159 @@
+"""Cuts a delimited file into regular rows: each with the header's number of cells, quoted by rule.
+
+polars reads only such rows rightly. It would pad a short row and cut a long one without a word.
+Most blocks of a file are regular as they stand. Python's `csv` module reads the others, which have
+cells over several lines, stray quotes or spare separators, and writes them again.
+"""
+
+import csv
+import logging
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from types import SimpleNamespace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shortlist.errors import InputError
+from shortlist.files.chunks import Place
+from shortlist.files.formats.dialect import Dialect, split
+from shortlist.files.lines import LONGEST_RECORD, Block, contents, line_ends
+from shortlist.inputs.frame import Arrow
+
+_TOTAL = re.compile(r'"?(Grand [Tt]otal|GRAND TOTAL|Totals?|TOTALS?|Sum|SUM):?')
+_NO_QUOTES = "give --no-quotes if the file does not quote its cells"
+
+
+@dataclass(frozen=True)
+class Rows:
+    records: Arrow
+    """The text of each row, with its line end."""
+    place: Place
+    size: int
+    quoted: bool
+    """Whether quotes in `records` enclose cells."""
+
+
+def regular_rows(blocks: Iterator[Block], dialect: Dialect) -> Iterator[Rows]:
+    held: Block | None = None
+    joined = 0  # How many lines so far went on with the row above them.
+    for block in blocks:
+        block = block.numbered_from(block.first_row - joined)
+        rows = None if held else _as_they_stand(block, dialect)
+        if rows is None:
+            block = held.followed_by(block) if held else block
+            rows, held, count = _rewritten(block, dialect)
+            joined += len(block.lines) - count - (len(held.lines) if held else 0)
+        if held and (block.last or held.records.nbytes > LONGEST_RECORD):
+            raise InputError(
+                f"{held.file}, row {held.first_row} (line {held.lines[0]}): the row does not end "
+                f"within the file or {LONGEST_RECORD >> 20} MB; look for a quote that is never "
+                f"closed, or {_NO_QUOTES}"
+            )
+        if block.last and _ends_in_totals(rows, dialect):
+            reason = "this looks like a row of totals, which would be read as data; remove it"
+            raise rows.place.locate(InputError(reason, len(rows.records) - 1))
+        yield rows
+
+
+def _blank(dialect: Dialect) -> str:
+    """The pattern of a row that holds no data."""
+    mark = re.escape(dialect.separator)
+    return rf'^((\s|{mark}|"\s*")*|#[^{mark}]*)$' if dialect.width > 1 else r"^\s*$"
+
+
+def _as_they_stand(block: Block, dialect: Dialect) -> Rows | None:
+    records, place = block.without(_blank(dialect))
+    text, mark = contents(records).to_pybytes(), dialect.separator.encode()
+    if dialect.spaced or (b"\r" in text and re.search(rb"\r(?!\n)", text)):
+        return None
+    if quoted := dialect.quotes and b'"' in text:
+        cell = rb'"(?<![^%b\n]")[^"\n]*+(?:""[^"\n]*+)*+"(?=[%b\r\n])' % ((re.escape(mark),) * 2)
+        if b'"' in (text := re.sub(cell, b"", text)):
+            return None
+    if text:
+        starts = line_ends(text)[:-1] if quoted else _starts(records)
+        marks = np.frombuffer(text, np.uint8) == ord(mark)
+        # Bytes add up fastest. They wrap at 256, which the exact total makes up for.
+        counts = np.add.reduceat(marks.view(np.uint8), np.r_[0, starts], dtype=np.uint8)
+        wanted = dialect.width - 1
+        if (counts != wanted % 256).any() or np.count_nonzero(marks) != wanted * len(records):
+            return None
+    if len(records) < len(block.records):
+        _note_empty_rows(block, dialect)
+    return Rows(records, place, block.size, quoted)
+
+
+def _starts(records: Arrow) -> Arrow:
+    return np.cumsum(pc.binary_length(records).to_numpy())[:-1]
+
+
+def _rewritten(block: Block, dialect: Dialect) -> tuple[Rows, Block | None, int]:
+    """The whole rows, the lines of a last one whose quote is still open, and how many were read."""
+    lines, blank = block.text().to_pylist(), re.compile(_blank(dialect))
+    # One more empty line comes out as an empty row, unless an open quote takes it in.
+    reader = split([*lines, "\n"], dialect.separator, dialect.quotes, dialect.spaced)
+    records: list[str] = []
+    writer = csv.writer(SimpleNamespace(write=records.append), delimiter=dialect.separator)
+    kept, count, start = [], 0, 0
+    try:
+        for cells in reader:
+            if reader.line_num > len(lines):
+                break
+            own = lines[start : reader.line_num]
+            if len(own) > 1 or not blank.match(own[0]):
+                writer.writerow(_checked(cells, own, dialect))
+                kept.append((count, start))
+            count, start = count + 1, reader.line_num
+    except (csv.Error, InputError) as error:
+        reason = getattr(error, "reason", "found a line end inside a cell; put the cell in quotes")
+        place = Place(block.file, block.first_row + np.array([count]), block.lines[start:])
+        raise place.locate(InputError(reason, 0)) from None
+    if len(kept) < count:
+        _note_empty_rows(block, dialect)
+    numbers, firsts = np.array(kept, np.int64).reshape(-1, 2).T
+    place = Place(block.file, block.first_row + numbers, block.lines[firsts])
+    rest = block.tail(start).numbered_from(block.first_row + count) if lines[start:] else None
+    return Rows(pa.array(records, pa.string()), place, block.size, True), rest, count
+
+
+def _checked(cells: list[str], lines: list[str], dialect: Dialect) -> list[str]:
+    width = dialect.width
+    # Many TSV writers escape no quotes, and one at the start of a cell then swallows whole rows.
+    if dialect.separator == "\t" and width > 1 and len(lines) > 1:
+        widths = [line.count("\t") + 1 for line in lines if line.strip("\r\n")]
+        if widths[:2] == [width, width]:
+            reason = "a quote opens a cell that takes in the rows below it"
+            raise InputError(f"{reason}; mend it, or {_NO_QUOTES}")
+    if len(cells) == width - 1 and dialect.header and not dialect.header[-1].strip():
+        return [*cells, ""]
+    if len(cells) < width or any(map(str.strip, cells[width:])):
+        raise InputError(
+            f"expected {width} cells separated by {dialect.separator!r}, found {len(cells)}; "
+            "mend the row, quote cells that hold the separator, or give the --separator"
+        )
+    return cells[:width]
+
+
+def _ends_in_totals(rows: Rows, dialect: Dialect) -> bool:
+    """A last row that starts with "Total", under numbered ids or with cells left empty."""
+    if len(rows.records) < 2 or not _TOTAL.match(rows.records[-1].as_py()):
+        return False
+    above, last = split(rows.records[-2:].to_pylist(), dialect.separator, rows.quoted)
+    gaps = any(old and not new for old, new in zip(above, last, strict=True))
+    return bool(_TOTAL.fullmatch(last[0])) and (gaps or any(map(str.isdigit, above[0])))
+
+
+def _note_empty_rows(block: Block, dialect: Dialect) -> None:
+    """A spreadsheet's empty row looks just like a row in which every value is missing."""
+    bare = rf'^[ "]*({re.escape(dialect.separator)}[ "]*)+\s*$'
+    if pc.match_substring_regex(block.records, bare).true_count:
+        _warn_once(f"{block.file}: skipping the rows in which every cell is empty")
+
+
+@cache
+def _warn_once(message: str) -> None:
+    logging.getLogger(__name__).warning(message)
