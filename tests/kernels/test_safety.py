@@ -13,7 +13,8 @@ import pytest
 from shortlist import Model
 from shortlist.compiler.profiles.roles import Roles
 from shortlist.compiler.trees.compile import compile_forest
-from shortlist.errors import ModelError
+from shortlist.errors import ModelError, ShortlistError
+from shortlist.runtime.kernels import headers
 from shortlist.runtime.kernels.isa import available
 from shortlist.runtime.trees.tables import NUMBERS, STRUCTURE
 from tests.support.forests import RECIPES, random_forest
@@ -91,7 +92,14 @@ def test_wrong_tables_with_a_right_checksum_are_refused_or_harmless(recipe):
         refused += 1
         with suppress(ModelError), np.errstate(all="ignore"):
             model = Model(replace(bundle, files=files))
-            assert len(model.score(x)) == 130
-            assert len(model.score(x[:1])) == 1
+            assert len(model.rank(x)) == 130
+            assert len(model.rank(x[:1])) == 1
             refused -= 1
     assert refused > 20
+
+
+@pytest.mark.parametrize("field", ["ITEMS", "DATA", "DIMENSIONS"])
+def test_an_unexpected_layout_of_arrays_is_refused(field, monkeypatch):
+    monkeypatch.setattr(headers, field, getattr(headers, field) + 8)
+    with pytest.raises(ShortlistError, match="cannot find the data of numpy"):
+        headers.check_headers()

@@ -5,7 +5,6 @@ import numpy as np
 from shortlist.compiler.profiles.roles import Roles
 from shortlist.compiler.trees.forest import Forest
 from shortlist.compiler.trees.lower import lower
-from shortlist.compiler.trees.readers import read_forest
 from shortlist.compiler.trees.verify import verify
 from shortlist.errors import ModelError
 from shortlist.runtime.bundle import Bundle
@@ -13,10 +12,6 @@ from shortlist.runtime.trees.tables import write_tables
 from shortlist.runtime.trees.validation import validate
 
 LARGEST_LEAF = 1e150
-
-
-def compile_trees(source: object, roles: Roles) -> Bundle:
-    return compile_forest(read_forest(source), roles)
 
 
 def compile_forest(forest: Forest, roles: Roles) -> Bundle:

@@ -45,7 +45,7 @@ def kernel_scores(kernel: Kernel, tables: Tables, values: Array, keys: Array) ->
         arrays.append(np.ascontiguousarray(keys.T[[coding.input for coding in tables.codings]]))
     if tables.linear_inputs:
         arrays.append(np.ascontiguousarray(matrix[:, tables.linear_inputs], np.float64))
-    kernel.run(kernel.scoring([], [layout]), [*arrays, matrix])
+    kernel.scoring([], [layout]).run(len(values), *arrays, matrix)
     return arrays[0]
 
 

@@ -82,6 +82,10 @@ class Value:
     def minimum(self, other: Operand) -> "Value":
         return (self < other).select(self, other)
 
+    def signed_shift(self, bits: Operand) -> "Value":
+        """Shifted right, and filled with the sign."""
+        return Value(self.code, self.code.builder.ashr(self.ir, self.like(bits).ir))
+
     def unsigned_maximum(self, other: "Value") -> "Value":
         name = f"llvm.umax.v{self.lanes}{self.element}"
         return self.code.intrinsic(name, self.type, self, other)
@@ -160,6 +164,13 @@ class Code:
                 hidden = self.builder.asm(signature, "", f"={register},0", [value], False)
             self._opaque[key] = Value(self, hidden)
         return self._opaque[key]
+
+    def local(self, size: int) -> Value:
+        """The address of so many bytes on the stack, which start on a cache line."""
+        with self.builder.goto_entry_block():
+            memory = self.builder.alloca(I8, size)
+        memory.align = 64
+        return Value(self, self.builder.ptrtoint(memory, I64))
 
     def assemble(self, scalars: Sequence[Value]) -> Value:
         result = ir.Constant(vector(scalars[0].type, len(scalars)), None)

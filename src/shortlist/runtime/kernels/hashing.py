@@ -7,7 +7,7 @@ import numpy as np
 
 from shortlist.inputs.frame import Array, Arrow
 from shortlist.runtime.kernels.code import I8, I32, I64, Code, Value, Variable
-from shortlist.runtime.kernels.jit import address, compiled
+from shortlist.runtime.kernels.jit import Function, address, compiled
 
 K0, K1, K2, K3 = 0xC3A5C85C97CB3127, 0xB492B66FBE98F273, 0x9AE16A3B2F90404F, 0xC949D7C7509E6557
 PAIR = 0x9DDFEA08EB382D69
@@ -17,12 +17,19 @@ def hash_text(column: Arrow) -> Array:
     """The uint64 hash of each value of a large_string array. A null's hash means nothing."""
     hashes = np.empty(len(column), np.uint64)
     if len(hashes):
-        _, offsets, text = column.buffers()
-        start = 0 if text is None else text.address
-        compiled(_emit).call(
-            offsets.address + 8 * column.offset, start, address(hashes), len(hashes)
-        )
+        hash_function().call(*text_buffers(column), address(hashes), len(hashes))
     return hashes
+
+
+def hash_function() -> Function:
+    """Takes the two `text_buffers`, the address of the hashes, and their number."""
+    return compiled(_emit)
+
+
+def text_buffers(column: Arrow) -> tuple[int, int]:
+    """The addresses of a large_string array's offsets and of its bytes."""
+    _, offsets, text = column.buffers()
+    return offsets.address + 8 * column.offset, 0 if text is None else text.address
 
 
 def _emit() -> Code:

@@ -10,6 +10,7 @@ from llvmlite import binding as llvm
 
 from shortlist.inputs.frame import Array
 from shortlist.runtime.kernels.code import Code
+from shortlist.runtime.kernels.headers import DATA
 
 Emitter = Callable[..., Code]
 
@@ -39,8 +40,8 @@ def compiled(emit: Emitter, *variant: Hashable, features: tuple[str, ...] = ()) 
 
 
 def address(array: Array) -> int:
-    """`array.ctypes.data` in a fifth of the time. numpy's C interface fixes where it is kept."""
-    return ctypes.c_int64.from_address(id(array) + object.__basicsize__).value
+    """`array.ctypes.data` in a fifth of the time."""
+    return ctypes.c_int64.from_address(id(array) + DATA).value
 
 
 def lower(code: Code, triple: str, features: tuple[str, ...]) -> tuple[Any, Any]:

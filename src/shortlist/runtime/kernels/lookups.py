@@ -9,7 +9,16 @@ from shortlist.runtime.kernels.code import I8, I64, Value, vector
 from shortlist.runtime.kernels.isa import Isa
 from shortlist.runtime.kernels.jit import compiled
 from shortlist.runtime.kernels.slots import SLOT_BYTES, build_slots, home, probe
-from shortlist.runtime.kernels.steps import ARGUMENT, BINS, BLOCK, ROWS, Step, StepCode, aligned
+from shortlist.runtime.kernels.steps import (
+    ARGUMENT,
+    BINS,
+    BLOCK,
+    COUNT,
+    ROWS,
+    Step,
+    StepCode,
+    aligned,
+)
 from shortlist.runtime.kernels.transpose import transpose
 
 KEY_MULTIPLIER = 0x4906BA494954CB65
@@ -43,14 +52,23 @@ def _emit_stored(isa: Isa) -> StepCode:
     code = StepCode("stored")
     argument, target, columns, constant = code.fields(4)
     table, wanted = (code.load(I64, code.scratch + argument + at) for at in (0, ARGUMENT))
+
+    def fetch(row: Value) -> None:
+        with code.loop(row & -64, row + columns, 64) as line:
+            code.prefetch(line)
+
     with code.when(constant.equals(0) | code.start.equals(0)):
         with code.loop(0, code.rows) as row:
             index = constant.equals(0).select(code.start + row, 0)
             at = table + code.load(I64, wanted + index * 8) * columns
-            code.prefetch(at)
-            code.prefetch(at + columns - 1)
+            with code.when(code.start.equals(0)):
+                fetch(at)
             code.store(at, code.scratch + ROWS + row * 8)
         _copy(code, isa, table, target, columns)
+        # The next block's rows arrive while this one's trees are scored.
+        end = constant.equals(0).select(code.load(I64, code.scratch + COUNT), 0)
+        with code.loop(code.start + BLOCK, end.minimum(code.start + 2 * BLOCK)) as later:
+            fetch(table + code.load(I64, wanted + later * 8) * columns)
     return code
 
 

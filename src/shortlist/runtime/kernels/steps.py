@@ -1,5 +1,6 @@
 """The loop that runs a program of steps, and the scratch memory that they share.
 
+    note the address and strides of each array that the call passes
     for each block of 128 documents:
         for each step that suits a block of this size:
             step.function(step.fields, scratch, first row, rows)
@@ -8,13 +9,15 @@ A step's fields are 64-bit words: counts, offsets into the scratch memory and ad
 No step checks bounds, so tables are validated before a program is built from them.
 """
 
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from shortlist.inputs.frame import Array
-from shortlist.runtime.kernels.code import F64, I8, I64, Code, Value
+from shortlist.runtime.kernels.code import F64, I8, I32, I64, Code, Value, Variable, vector
+from shortlist.runtime.kernels.headers import DATA, DIMENSIONS, ITEMS, STRIDES
 from shortlist.runtime.kernels.jit import Function, address, compiled
 
 BLOCK = 128
@@ -23,8 +26,12 @@ GROUP = 128
 QUAD = 4
 """A group's trees come in multiples of this."""
 
-# Offsets into the scratch memory. The sums and a call's arguments follow the bins.
-ROWS = 0
+# Offsets into the scratch memory. The sums follow the bins.
+ARGUMENT = 24
+"""The bytes that describe an array passed to a call: its address, and its first and last stride."""
+COUNT, ARGUMENTS = 0, 64
+"""The documents in the whole call, and up to 16 arguments."""
+ROWS = ARGUMENTS + 16 * ARGUMENT
 """The address of each document's row in the table being read."""
 VALUES = ROWS + 8 * BLOCK
 """Four features as float32, a feature after another."""
@@ -33,9 +40,6 @@ LEAVES = VALUES + 16 * BLOCK
 LEAF_PLANE = GROUP * BLOCK
 BINS = LEAVES + 3 * LEAF_PLANE
 """Columns of one signed byte per document."""
-
-ARGUMENT = 24
-"""The bytes that describe a matrix passed to a call: its address and its two strides."""
 
 _WORDS = 16
 _HEAD = 3
@@ -65,18 +69,34 @@ class StepCode(Code):
         return (self.rows + (width - 1)) & -width
 
 
+class _Scratch(threading.local):
+    """One per thread, shared by all models."""
+
+    size = address = 0
+
+    def reserve(self, size: int) -> None:
+        self._memory = aligned(np.zeros(size, np.uint8))
+        self.size, self.address = size, address(self._memory)
+
+
+_scratch = _Scratch()
+
+
 class Program:
-    def __init__(self, steps: Sequence[Step]) -> None:
-        self._steps = steps  # They keep their tables alive.
-        self._words = np.zeros((len(steps), _WORDS), np.int64)
-        for words, step in zip(self._words, steps, strict=True):
+    def __init__(self, steps: Sequence[Step], scratch_size: int) -> None:
+        self._steps, self._size = steps, scratch_size  # The steps keep their tables alive.
+        # A row for each step, and a last one of zeros.
+        self._words = np.zeros((len(steps) + 1, _WORDS), np.int64)
+        for words, step in zip(self._words, steps, strict=False):
             fields = [address(f) if isinstance(f, np.ndarray) else f for f in step.fields]
             words[: _HEAD + len(fields)] = (step.function.address, step.least, step.most, *fields)
-        self._span = address(self._words), address(self._words) + self._words.nbytes
-        self._run = compiled(_emit_run).call
+        self._first, self._run = address(self._words), compiled(_emit_run).call
 
-    def run(self, scratch: int, rows: int) -> None:
-        self._run(*self._span, scratch, rows)
+    def run(self, rows: int, *arrays: Array) -> None:
+        """The arrays must be ndarrays of at least one dimension, as the steps expect them."""
+        if _scratch.size < self._size:
+            _scratch.reserve(self._size)
+        self._run(self._first, _scratch.address, rows, id(arrays), len(arrays))
 
 
 def aligned(array: Array) -> Array:
@@ -89,14 +109,21 @@ def aligned(array: Array) -> Array:
 
 
 def _emit_run() -> Code:
-    code = Code("run", 4)
-    steps, end, scratch, count = code.arguments
+    code = Code("run", 5)
+    steps, scratch, count, arrays, array_count = code.arguments
+    code.store(count, scratch + COUNT)
+    with code.loop(0, array_count) as index:
+        array, noted = code.load(I64, arrays + index * 8 + ITEMS), scratch + index * ARGUMENT
+        strides, last = code.load(I64, array + STRIDES), code.load(I32, array + DIMENSIONS) - 1
+        for at, field in enumerate((array + DATA, strides, strides + last.to(I64) * 8)):
+            code.store(code.load(I64, field), noted + (ARGUMENTS + 8 * at))
     with code.loop(0, count, BLOCK) as start:
-        rows = (count - start).minimum(BLOCK)
-        with code.loop(steps, end, 8 * _WORDS) as step:
-            function, least, most = code.words(step, _HEAD)
+        rows, step = (count - start).minimum(BLOCK), Variable(steps)
+        with code.as_long_as(lambda: code.load(I64, step.value).differs(0)):
+            function, least, most = code.words(step.value, _HEAD)
             with code.when((rows + 1 > least) & (rows - 1 < most)):
-                code.call(function, step + 8 * _HEAD, scratch, start, rows)
+                code.call(function, step.value + 8 * _HEAD, scratch, start, rows)
+            step.value += 8 * _WORDS
     return code
 
 
@@ -125,7 +152,11 @@ def _emit_export(size: int) -> Code:
     argument, source, columns, stride = code.fields(4)
     target = code.load(I64, code.scratch + argument) + code.start * stride * size
     kind = {1: I8, 8: I64}[size]
-    with code.loop(0, columns) as column, code.loop(0, code.rows) as row:
+    whole = stride.equals(1).select(code.rows & -8, 0)
+    with code.loop(0, whole, 8) as row:
+        values = code.load(vector(kind, 8), code.scratch + source + row * size)
+        code.store(values, target + row * size)
+    with code.loop(0, columns) as column, code.loop(whole, code.rows) as row:
         value = code.load(kind, code.scratch + source + (column * BLOCK + row) * size)
         code.store(value, target + (row * stride + column) * size)
     return code

@@ -2,16 +2,18 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
-from shortlist.inputs.frame import Array, Frame
+from shortlist.inputs.frame import Array
 from shortlist.runtime.bundle import Bundle
-from shortlist.runtime.engine import Batch, Cached, StoredScope
+from shortlist.runtime.engine import Batch, StoredScope
 from shortlist.runtime.kernels.isa import chosen
 from shortlist.runtime.kernels.steps import BLOCK, Program
-from shortlist.runtime.trees.features import Features, Feed, stored_tensor
+from shortlist.runtime.trees.features import Features, Feed, stored_feeds
 from shortlist.runtime.trees.kernel import Kernel
+from shortlist.runtime.trees.settings import Transform
 from shortlist.runtime.trees.tables import read_tables
 from shortlist.runtime.trees.transforms import predict
 from shortlist.runtime.trees.validation import validate
@@ -20,7 +22,11 @@ PLANS = 32
 """How many ways of laying out a request keep their program."""
 
 
-@dataclass(frozen=True)
+_Task = Literal["score"] | StoredScope
+"""Scoring, or encoding the profiles of a scope."""
+
+
+@dataclass(frozen=True, slots=True)
 class _Plan:
     program: Program
     feeds: Sequence[Feed]
@@ -33,13 +39,15 @@ class TreeEngine:
         validate(tables, bundle.schema)
         self.kernel = Kernel(tables, chosen())
         self._features = Features(bundle.schema, tables)
+        self._outputs, self._untransformed = len(tables.bias), tables.transform == Transform()
         self._plans: dict[Hashable, _Plan] = {}
 
     def run(self, batch: Batch) -> Array:
-        scores = self._run(None, batch, np.empty((batch.rows, len(self._tables.bias))))
-        if not batch.raw:
-            scores = predict(self._tables.transform, scores)
-        return scores if scores.shape[1] > 1 else scores.reshape(-1)
+        rows, outputs = batch.rows, self._outputs
+        scores = self._run("score", batch, np.empty(rows if outputs == 1 else (rows, outputs)))
+        if batch.raw or self._untransformed:
+            return scores
+        return predict(self._tables.transform, scores.reshape(rows, outputs)).reshape(scores.shape)
 
     def encode(self, scope: StoredScope, profiles: Batch) -> dict[str, Array]:
         """Numbers are stored as bins. Categories and linear inputs are combined online."""
@@ -66,40 +74,33 @@ class TreeEngine:
             "error bound": f"{tables.error_bound:.1e} on a raw score",
         }
 
-    def _run(self, encoding: StoredScope | None, batch: Batch, result: Array) -> Array:
-        key = encoding, batch.binding, _layout(batch.candidates), _layout(batch.context)
+    def _run(self, task: _Task, batch: Batch, result: Array) -> Array:
+        candidates, context = batch.candidates, batch.context
+        key = (
+            task,
+            batch.binding,
+            candidates.matrix is not None and candidates.matrix.dtype.char,
+            context.matrix is not None and context.matrix.dtype.char,
+            tuple(candidates.others),
+            tuple(context.others),
+        )
         plan = self._plans.get(key)
         if plan is None:
             if len(self._plans) >= PLANS:
                 self._plans = {}
-            plan = self._plans[key] = self._plan(encoding, batch)
-        self.kernel.run(plan.program, [result, *[feed(batch) for feed in plan.feeds]])
+            plan = self._plans[key] = self._plan(task, batch)
+        plan.program.run(batch.rows, result, *[feed(batch) for feed in plan.feeds])
         return result
 
-    def _plan(self, encoding: StoredScope | None, batch: Batch) -> _Plan:
+    def _plan(self, task: _Task, batch: Batch) -> _Plan:
         features = self._features
         found = list(features.matrices(batch))
         matrices, matrix_feeds = [layout for layout, _ in found], [feed for _, feed in found]
-        if encoding is not None:
-            return _Plan(self.kernel.encoding(encoding, matrices), matrix_feeds)
+        if task != "score":
+            return _Plan(self.kernel.encoding(task, matrices), matrix_feeds)
         feeds: list[Feed] = [features.keys] * bool(features.coded)
         feeds += [features.values] * bool(features.linear)
         stored = [scope for scope in self._tables.stored if scope in batch.binding.stored]
         for scope in stored:
-            feeds += _stored_feeds(scope, self._tables.stored[scope][1])
+            feeds += stored_feeds(scope, self._tables.stored[scope][1])
         return _Plan(self.kernel.scoring(stored, matrices), feeds + matrix_feeds)
-
-
-def _layout(frame: Frame) -> Hashable:
-    return frame.matrix is not None and frame.matrix.dtype.char == "d", *frame.others
-
-
-def _stored_feeds(scope: StoredScope, columns: int) -> list[Feed]:
-    def cached(batch: Batch) -> Cached:
-        found: Cached = getattr(batch, scope)
-        return found
-
-    return [
-        lambda batch: stored_tensor(cached(batch), "bins", "uint8", columns),
-        lambda batch: np.ascontiguousarray(cached(batch).rows, np.int64),
-    ]

@@ -1,19 +1,26 @@
 """Gets a batch's values into the arrays that the kernel takes."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache, partial
+from operator import attrgetter
+from typing import Any
 
 import numpy as np
 
 from shortlist.errors import InputError, ModelError
 from shortlist.inputs.casts import as_numbers
-from shortlist.inputs.frame import Array, Column, Frame
-from shortlist.runtime.engine import Batch, Cached
-from shortlist.runtime.trees.categories import Coder
+from shortlist.inputs.frame import Array, Column
+from shortlist.runtime.engine import Batch, Cached, StoredScope
+from shortlist.runtime.trees.categories import coder_for
 from shortlist.runtime.trees.kernel import Matrix
+from shortlist.runtime.trees.known_keys import known_keys
 from shortlist.runtime.trees.tables import Tables
 from shortlist.schema import Schema, Scope
 
 Feed = Callable[[Batch], Array]
+"""Gives one of a program's arguments."""
+_BYTES, _INTEGERS, _FLOATS = np.dtype(np.uint8), np.dtype(np.int64), np.dtype(np.float64)
+_NO_KEYS = np.empty(0, np.int64)
 
 
 class Features:
@@ -21,7 +28,13 @@ class Features:
 
     def __init__(self, schema: Schema, tables: Tables) -> None:
         self._inputs, self._precision = schema.inputs, tables.precision
-        self._coders = {c.input: Coder(c, schema.inputs[c.input].name) for c in tables.codings}
+        known = cache(partial(known_keys, tables.lookups))
+        self._coders = {
+            coding.input: coder_for(
+                coding, schema.inputs[coding.input].name, lambda at=at: known().get(at, _NO_KEYS)
+            )
+            for at, coding in enumerate(tables.codings)
+        }
         self._searched = sorted({search.input for search in tables.searches})
         self.coded = list(self._coders) if tables.lookups else []
         self.linear = list(tables.linear_inputs)
@@ -45,7 +58,7 @@ class Features:
                 layout = Matrix(
                     direct, frame.matrix.shape[1], frame.matrix.dtype.char == "d", shared
                 )
-                yield layout, _context_matrix if shared else _candidate_matrix
+                yield layout, _matrix_feed("context" if shared else "candidates", frame.matrix)
             if loose:
                 columns = {index: column for column, index in enumerate(loose)}
                 layout = Matrix(columns, len(loose), self._precision == "float64", shared)
@@ -56,11 +69,11 @@ class Features:
 
     def keys(self, batch: Batch, indices: Sequence[int] | None = None) -> Array:
         """A row per categorical input."""
-        return self._gather(batch, "keys", self.coded, indices, self._keys, "int64")
+        return self._gather(batch, "keys", self.coded, indices, self._keys, _INTEGERS)
 
     def values(self, batch: Batch, indices: Sequence[int] | None = None) -> Array:
         """A column per input of the linear leaves."""
-        rows = self._gather(batch, "values", self.linear, indices, self._numbers, "float64")
+        rows = self._gather(batch, "values", self.linear, indices, self._numbers, _FLOATS)
         return np.ascontiguousarray(rows.T)
 
     def _gather(
@@ -70,7 +83,7 @@ class Features:
         every: Sequence[int],
         wanted: Sequence[int] | None,
         read: Callable[[Batch, int], Array],
-        dtype: str,
+        dtype: np.dtype[Any],
     ) -> Array:
         wanted = every if wanted is None else wanted
         rows = np.zeros((len(wanted), batch.rows), dtype)
@@ -123,7 +136,7 @@ class Features:
         return column, named
 
 
-def stored_tensor(cached: Cached, name: str, dtype: str, width: int) -> Array:
+def stored_tensor(cached: Cached, name: str, dtype: np.dtype[Any], width: int) -> Array:
     table = cached.tensors.get(name)
     if (
         table is None
@@ -135,16 +148,16 @@ def stored_tensor(cached: Cached, name: str, dtype: str, width: int) -> Array:
     return table
 
 
-def _floats(frame: Frame) -> Array:
-    """The trainers, too, read a matrix of any other type as float32."""
-    matrix = frame.matrix
-    assert matrix is not None
-    return matrix if matrix.dtype.char in "fd" else matrix.astype(np.float32)
+def stored_feeds(scope: StoredScope, columns: int) -> list[Feed]:
+    """The table of bins, and the rows wanted."""
+    cached: Callable[[Batch], Cached] = attrgetter(scope)
+    return [
+        lambda batch: stored_tensor(cached(batch), "bins", _BYTES, columns),
+        lambda batch: np.ascontiguousarray(cached(batch).rows, _INTEGERS),
+    ]
 
 
-def _candidate_matrix(batch: Batch) -> Array:
-    return _floats(batch.candidates)
-
-
-def _context_matrix(batch: Batch) -> Array:
-    return _floats(batch.context)
+def _matrix_feed(frame: str, example: Array) -> Feed:
+    """The trainers, too, read a matrix of any type but float64 as float32."""
+    matrix: Feed = attrgetter(f"{frame}.matrix")
+    return matrix if example.dtype.char in "fd" else lambda batch: matrix(batch).astype(np.float32)

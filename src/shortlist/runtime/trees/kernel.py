@@ -1,36 +1,29 @@
-"""Arranges a forest's tables into programs of native steps, and runs them."""
+"""Arranges a forest's tables into programs of native steps."""
 
-import struct
-import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 
-import numpy as np
-
-from shortlist.inputs.frame import Array
 from shortlist.runtime.engine import StoredScope
 from shortlist.runtime.kernels import indexing
 from shortlist.runtime.kernels.binning import FloatMatrix, binning_step
 from shortlist.runtime.kernels.direct import NUMBER_BYTES, direct_steps
 from shortlist.runtime.kernels.isa import Isa
-from shortlist.runtime.kernels.jit import address
 from shortlist.runtime.kernels.levels import levels_step
 from shortlist.runtime.kernels.lookups import CHUNK, lookup_step, stored_step
 from shortlist.runtime.kernels.steps import (
     ARGUMENT,
+    ARGUMENTS,
     BINS,
     BLOCK,
     Program,
     Step,
-    aligned,
     begin_step,
     export_step,
 )
 from shortlist.runtime.kernels.summing import linear_step, summing_steps
 from shortlist.runtime.trees.tables import Group, Tables
 
-_MOST_ARGUMENTS = 16
 _WAYS = {"oblivious", "levels", "cursor", "walk", "linear"}
 
 
@@ -43,20 +36,6 @@ class Matrix:
     width: int
     double: bool
     constant: bool = False
-
-
-class _Scratch(threading.local):
-    """One per thread, shared by all models."""
-
-    memory = memoryview(b"")
-    address = 0
-
-    def reserve(self, size: int) -> None:
-        memory = aligned(np.zeros(size, np.uint8))
-        self.memory, self.address = memory.data, address(memory)
-
-
-_scratch = _Scratch()
 
 
 class Kernel:
@@ -72,12 +51,11 @@ class Kernel:
     def __init__(self, tables: Tables, isa: Isa) -> None:
         self._tables, self.isa = tables, isa
         self._sums = BINS + BLOCK * (tables.columns + CHUNK)
-        self._arguments = self._sums + 8 * BLOCK * len(tables.bias)
-        numbers = self._arguments + ARGUMENT * _MOST_ARGUMENTS
+        numbers = self._sums + 8 * BLOCK * len(tables.bias)
         self._size = numbers + NUMBER_BYTES * len(tables.codings)
-        slots = count(self._arguments + ARGUMENT, ARGUMENT)
+        slots = count(ARGUMENTS + ARGUMENT, ARGUMENT)
         keys = next(slots) if tables.lookups else 0
-        linear = next(slots) if tables.linear_inputs else self._arguments
+        linear = next(slots) if tables.linear_inputs else ARGUMENTS
         self._first_free = next(slots)
 
         outputs = len(tables.bias)
@@ -90,7 +68,7 @@ class Kernel:
             self._scoring += self._leaves(group)
             if group.linear is not None:
                 self._scoring.append(linear_step(self._sums, linear, group.linear))
-        self._scoring.append(export_step(self._arguments, self._sums, outputs, outputs, 8))
+        self._scoring.append(export_step(ARGUMENTS, self._sums, outputs, outputs, 8))
 
     def scoring(self, stored: Sequence[StoredScope], matrices: Sequence[Matrix]) -> Program:
         """The result is float64, a row of raw scores per document."""
@@ -100,24 +78,13 @@ class Kernel:
                 stored_step(self.isa, argument, *self._tables.stored[scope], scope == "user")
             )
             argument += 2 * ARGUMENT
-        return Program([*steps, *self._binning(matrices, argument), *self._scoring])
+        return Program([*steps, *self._binning(matrices, argument), *self._scoring], self._size)
 
     def encoding(self, scope: StoredScope, matrices: Sequence[Matrix]) -> Program:
         """Takes only the result, which is the scope's bins, and the matrices."""
         first, columns = self._tables.stored[scope]
-        export = export_step(self._arguments, BINS + BLOCK * first, columns, columns, 1)
-        return Program([*self._binning(matrices, self._arguments + ARGUMENT), export])
-
-    def run(self, program: Program, arrays: Sequence[Array]) -> None:
-        scratch = _scratch
-        if len(scratch.memory) < self._size:
-            scratch.reserve(self._size)
-        at = self._arguments
-        for array in arrays:
-            strides = array.strides
-            struct.pack_into("3q", scratch.memory, at, address(array), strides[0], strides[-1])
-            at += ARGUMENT
-        program.run(scratch.address, len(arrays[0]))
+        export = export_step(ARGUMENTS, BINS + BLOCK * first, columns, columns, 1)
+        return Program([*self._binning(matrices, ARGUMENTS + ARGUMENT), export], self._size)
 
     def names(self, rows: int) -> set[str]:
         """The ways in which a call of this many documents finds and scores leaves."""

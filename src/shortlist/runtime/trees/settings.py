@@ -31,9 +31,21 @@ class Transform:
     """The prediction is `function(slope * raw)`.
 
     uncertainty: `[s0, exp(2 * s1)]`. step: 1 where the score is above zero, else 0.
+    sorted: a row's outputs in ascending order. expectiles: each output is the one before plus a
+    positive step.
     """
 
     function: Literal[
-        "identity", "sigmoid", "softmax", "exp", "softplus", "signed_square", "uncertainty", "step"
+        "identity",
+        "sigmoid",
+        "softmax",
+        "exp",
+        "softplus",
+        "signed_square",
+        "uncertainty",
+        "step",
+        "expm1",
+        "sorted",
+        "expectiles",
     ] = "identity"
     slope: float = 1.0

@@ -18,6 +18,10 @@ def _softmax(raw: Array) -> Array:
     return powers / powers.sum(axis=-1, keepdims=True)  # type: ignore[no-any-return]
 
 
+def _expectiles(raw: Array) -> Array:
+    return np.cumsum(np.column_stack([raw[:, 0], 1e-6 + np.logaddexp(0, raw[:, 1:])]), axis=-1)
+
+
 _FUNCTIONS: dict[str, Callable[[Array], Array]] = {
     "identity": lambda raw: raw,
     "sigmoid": lambda raw: 1 / (1 + _exp(-raw)),
@@ -27,6 +31,9 @@ _FUNCTIONS: dict[str, Callable[[Array], Array]] = {
     "signed_square": lambda raw: raw * np.abs(raw),
     "uncertainty": lambda raw: np.column_stack([raw[:, 0], _exp(2 * raw[:, 1])]),
     "step": lambda raw: (raw > 0).astype(np.float64),
+    "expm1": lambda raw: _exp(raw) - 1,
+    "sorted": np.sort,
+    "expectiles": _expectiles,
 }
 
 
