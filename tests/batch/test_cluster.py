@@ -1,6 +1,7 @@
 import importlib.util
 import os
 import signal
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -30,7 +31,7 @@ def rows(ranker):
 
 def score(mapper, ranker, source, target):
     job = Job(shortlist.load(ranker.path), open_table(source), Scoring())
-    write_scores(job, Output(target), job.scores_on(mapper, ranker.path))
+    write_scores(job, Output(target), job.scores_on(mapper, partial(shortlist.load, ranker.path)))
 
 
 def test_every_row_appears_once_when_a_worker_is_killed(tmp_path, mapper, ranker, rows):

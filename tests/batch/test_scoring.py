@@ -130,7 +130,7 @@ def test_an_old_score_is_not_replaced_unasked(tmp_path, model, rows):
     assert score(model, rows.assign(score=0), tmp_path / "out.csv", drop=["score"]).score.any()
 
 
-def test_a_model_without_names_binds_by_position(tmp_path, ranker, rows):
+def test_a_model_without_names_binds_by_position(tmp_path, caplog, ranker, rows):
     data = lightgbm.Dataset(ranker.x, np.digitize(ranker.scores, [-1, 0]))
     trained = lightgbm.train({**QUIET, "objective": "multiclass", "num_class": 3}, data, 3)
     model, given, target = shortlist.load(trained), rows[["doc", *ranker.names]], tmp_path / "o.csv"
@@ -138,6 +138,10 @@ def test_a_model_without_names_binds_by_position(tmp_path, ranker, rows):
         score(model, given, target)
     found = score(model, given, target, Scoring(ignore=["doc"]), keep=[])
     np.testing.assert_allclose(found, trained.predict(ranker.x), atol=1e-6)
+    assert "binding by position" in caplog.text
+    # A column that has another purpose never makes up for a missing feature.
+    with pytest.raises(InputError, match="expected 6 columns"):
+        score(model, given.iloc[:, 1:], target, Scoring(group=ranker.names[0]), by="0")
 
 
 def test_categories_in_text_score_as_in_the_trainer(tmp_path):
@@ -183,13 +187,3 @@ def test_catboosts_own_example(tmp_path, data):
     trained.fit(pool, verbose=False)
     found = score(shortlist.load(trained), source, tmp_path / "out.parquet")
     np.testing.assert_allclose(found.score, trained.predict(pool), atol=1e-6)
-
-
-@pytest.mark.parametrize("shop, noted", [("3", False), ("3.0", True)])
-def test_a_catboost_category_written_as_a_float_is_pointed_out(tmp_path, caplog, shop, noted):
-    rows = pd.DataFrame({"shop": np.arange(40) % 4, "price": np.arange(40.0)})
-    trainer = catboost.CatBoostRegressor(3, verbose=0, allow_writing_files=False, thread_count=1)
-    trainer.fit(rows, rows.shop, cat_features=["shop"]).save_model(str(tmp_path / "m.cbm"))
-    (tmp_path / "in.csv").write_text(f"shop,price\n,1.0\n{shop},2.0\n")
-    Job(shortlist.load(tmp_path / "m.cbm"), open_table(tmp_path / "in.csv"), Scoring())
-    assert ("'shop' has categories written like 3.0" in caplog.text) == noted

@@ -1,7 +1,7 @@
 """Measures one model on a labelled table, or two side by side."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from shortlist.batch.groups import codes, require_ids
 from shortlist.batch.job import Job
-from shortlist.batch.metrics import Difference, Gain, Ranked, Ties, auc, difference, mean
+from shortlist.batch.metrics import Difference, Gain, Ranked, Ties, difference, mean
 from shortlist.batch.scoring import output_index
 from shortlist.errors import InputError
 from shortlist.files import NUMBER, Chunk, Table
@@ -17,6 +17,7 @@ from shortlist.inputs.frame import Array, Arrow
 from shortlist.progress import progress
 
 Empty = Literal["skip", "zero", "one"]
+Unjudged = Literal["zero", "skip"]
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class Rules:
     """What a group without a relevant row counts as."""
     relevant: float | None = None
     """The lowest relevant label. By default, any above 0."""
+    unjudged: Unjudged = "zero"
+    """What a row without a label counts as."""
 
     def describe(self) -> dict[str, str]:
         return {
@@ -52,11 +55,24 @@ class Rules:
 
 @dataclass(frozen=True)
 class Truth:
+    """The judgements of a labelled table, a row each."""
+
     labels: Array
+    """NaN for a row that nobody judged."""
     groups: Array
     users: Array
     names: Arrow
     """Each group's id."""
+
+
+@dataclass(frozen=True)
+class Run:
+    """How one model, pipeline or column of scores ranked the rows."""
+
+    scores: Array
+    """The higher the better. NaN, for a row that has none, ranks last."""
+    order: Array | None = None
+    """A pipeline's ranking within each group, higher first. NaN for a row that it left out."""
 
 
 @dataclass(frozen=True)
@@ -71,19 +87,21 @@ class Measure:
         return difference(self.each, other.each)
 
 
-def read_truth(table: Table, label: str, group: str, user: str) -> Truth:
+def read_truth(table: Table, label: str, group: str, user: str, gaps: bool = False) -> Truth:
+    """A row without a label is refused, unless `gaps` is set."""
+
     def checked(chunk: Chunk) -> tuple[Array, Arrow, Arrow]:
         data = chunk.data
         with chunk.located():
             labels = data[label].to_numpy(zero_copy_only=False)
-            if len(odd := np.flatnonzero(~np.isfinite(labels))):
-                reason = "expected a label, found none; fill it or drop the row"
+            if len(odd := np.flatnonzero(np.isinf(labels) if gaps else ~np.isfinite(labels))):
+                reason = f"expected a label, found {labels[odd[0]]}; mend it or drop the row"
                 raise InputError(reason, int(odd[0]), label)
             return labels, require_ids(data[group], group), require_ids(data[user], user)
 
     parts = list(table.map(checked, {group: None, user: None, label: NUMBER}))
-    if not sum(len(part[0]) for part in parts):
-        raise InputError(f"{table.name}: expected rows to evaluate, found none")
+    if all(np.isnan(part[0]).all() for part in parts):
+        raise InputError(f"{table.name}: expected rows with a label to evaluate, found none")
     labels, groups, users = zip(*parts, strict=True)
     ids = pa.chunked_array(groups)
     numbers = codes(ids)
@@ -92,32 +110,64 @@ def read_truth(table: Table, label: str, group: str, user: str) -> Truth:
     return Truth(np.concatenate(labels), numbers, people, names)
 
 
-def read_scores(job: Job, by: str | None) -> Array:
-    output, parts = output_index(job.outputs, by), []
+def read_scores(job: Job, by: str | None, groups: Array) -> Run:
+    output, chunks = output_index(job.outputs, by), []
     with progress("Scoring", job.table.size) as advance:
         for scored in job.scores():
-            parts.append(scored.values[:, output])
+            chunks.append((scored.values[:, output], scored.places))
             advance(scored.size)
-    # A row without a profile comes last, as it does on the server.
-    scores: Array = np.concatenate(parts)
-    return np.where(np.isnan(scores), -np.inf, scores)
+    scores, places = zip(*chunks, strict=True)
+    if places[0] is None:
+        return Run(np.concatenate(scores))
+    return _in_order(np.concatenate(scores), np.concatenate(places), groups)
 
 
-def measure_groups(truth: Truth, scores: Array, rules: Rules) -> dict[str, Measure]:
-    ranked = Ranked(truth.labels, scores, truth.groups, rules.ties)
+def _in_order(scores: Array, places: Array, groups: Array) -> Run:
+    """A pipeline's own order. Neighbours with equal scores are still a tie."""
+    order = np.lexsort((places, groups))
+    tied = (np.diff(scores[order]) == 0) & (np.diff(places[order]) == 1)
+    ranks = np.empty(len(order))
+    ranks[order] = places[order][np.maximum.accumulate(np.arange(len(order)) * np.r_[0, ~tied])]
+    return Run(scores, -ranks)
+
+
+def read_column(table: Table, column: str) -> Run:
+    """Scores that some other system gave."""
+    return Run(table.read({column: NUMBER})[column].to_numpy())
+
+
+def _ranked(truth: Truth, run: Run, groups: Array, rules: Rules) -> tuple[Ranked, Array]:
+    """Also gives the numbers of the groups that it holds: one with no judged row may be gone."""
+    rows = np.flatnonzero(~np.isnan(truth.labels)) if rules.unjudged == "skip" else slice(None)
+    scores = (run.scores if run.order is None else run.order)[rows]
+    returned = None if run.order is None else ~np.isnan(scores)
+    scores = np.where(np.isnan(scores), -np.inf, scores)
+    labels = np.nan_to_num(truth.labels[rows])
+    return Ranked(labels, scores, groups[rows], rules.ties, returned), np.unique(groups[rows])
+
+
+def measure_groups(truth: Truth, run: Run, rules: Rules) -> dict[str, Measure]:
+    ranked, held = _ranked(truth, run, truth.groups, rules)
     found = {f"ndcg@{k}": ranked.ndcg(k, rules.gain) for k in rules.cutoffs}
     found["mrr"] = ranked.reciprocal_rank(rules.relevant)
     found["map"] = ranked.average_precision(rules.relevant)
     filler = {"skip": np.nan, "zero": 0.0, "one": 1.0}[rules.empty]
-    filled = {name: np.nan_to_num(each, nan=filler) for name, each in found.items()}
-    return {name: Measure(mean(each), each) for name, each in filled.items()}
+    measures = {}
+    for name, values in found.items():
+        each = np.full(len(truth.names), np.nan)
+        each[held] = np.nan_to_num(values, nan=filler)
+        measures[name] = Measure(mean(each), each)
+    return measures
 
 
-def measure_pairs(truth: Truth, scores: Array, rules: Rules) -> dict[str, Measure]:
-    users = Ranked(truth.labels, scores, truth.users)
+def measure_pairs(truth: Truth, run: Run, rules: Rules) -> dict[str, Measure]:
+    """AUC compares rows of different groups, and so goes by a pipeline's scores, not its order."""
+    run, rules = Run(run.scores), replace(rules, ties="average")
+    users, _ = _ranked(truth, run, truth.users, rules)
+    everyone, _ = _ranked(truth, run, np.zeros_like(truth.users), rules)
     each = users.auc(rules.relevant)
     return {
-        "auc": Measure(auc(truth.labels, scores, rules.relevant)),
+        "auc": Measure(mean(everyone.auc(rules.relevant))),
         "user_auc": Measure(mean(each), each),
         "user_auc_weighted": Measure(mean(each, users.sizes())),
     }

@@ -19,8 +19,14 @@ class Ranked:
     """Rows sorted by group, in the order of `numpy.unique`, and then best score first."""
 
     def __init__(
-        self, labels: ArrayLike, scores: ArrayLike, groups: ArrayLike, ties: Ties = "average"
+        self,
+        labels: ArrayLike,
+        scores: ArrayLike,
+        groups: ArrayLike,
+        ties: Ties = "average",
+        returned: Array | None = None,
     ) -> None:
+        """A row that was not `returned` earns nothing. Give it a score below all the others."""
         labels, scores = np.asarray(labels, np.float64), np.asarray(scores, np.float64)
         names, groups = np.unique(groups, return_inverse=True)
         if not labels.shape == scores.shape == groups.shape or labels.ndim != 1:
@@ -31,6 +37,7 @@ class Ranked:
         self.count = len(names)
         self._labels, self._groups, scores = labels[order], groups[order], scores[order]
         self._places = places(self._groups)
+        self._returned = True if returned is None else returned[order]
         starts = (self._places == 0) | (scores != np.roll(scores, 1)) | (ties != "average")
         self._ties = np.cumsum(starts) - 1
         self._tie_sizes = np.bincount(self._ties)[self._ties]
@@ -46,7 +53,7 @@ class Ranked:
         gains = self._labels if gain == "linear" else np.exp2(self._labels) - 1
         discounts = (self._places < (k or np.inf)) / np.log2(self._places + 2)
         ideal = gains[np.lexsort((-gains, self._groups))]
-        found = self._tie_sum(gains) / self._tie_sizes
+        found = self._returned * self._tie_sum(gains) / self._tie_sizes
         return _ratio(self._sum(found * discounts), self._sum(ideal * discounts))
 
     def reciprocal_rank(self, relevant: float | None = None) -> Array:
@@ -58,14 +65,14 @@ class Ranked:
         logs = log_factorial[[n - j - 1, n - r, n - j - r, n]]
         chances = np.zeros(len(hits))
         chances[rows] = r * np.exp(logs[0] + logs[1] - logs[2] - logs[3])
-        return _ratio(self._sum(chances / (self._places + 1)), self._sum(hits) > 0)
+        return _ratio(self._sum(self._returned * chances / (self._places + 1)), self._sum(hits) > 0)
 
     def average_precision(self, relevant: float | None = None) -> Array:
         hits, tied, above, within = self._hits(relevant)
         # Given a hit at this place, the tie's other hits are spread evenly over its other places.
         so_far = above + 1 + within * (tied - 1) / np.maximum(self._tie_sizes - 1, 1)
         precision = tied / self._tie_sizes * so_far / (self._places + 1)
-        return _ratio(self._sum(precision), self._sum(hits))
+        return _ratio(self._sum(self._returned * precision), self._sum(hits))
 
     def auc(self, relevant: float | None = None) -> Array:
         """The share of pairs of a relevant row and another that are in the right order."""

@@ -9,13 +9,14 @@ import pickle
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
 
 from shortlist.batch.groups import codes, places
-from shortlist.batch.job import Scored
+from shortlist.batch.scorer import Scored
 from shortlist.errors import InputError
 from shortlist.inputs.frame import Array, Arrow
 
@@ -31,20 +32,20 @@ def ranks_within(groups: Array, values: Array) -> Array:
     return ranks
 
 
-def with_ranks(chunks: Iterable[Scored], output: int) -> Iterator[tuple[Array, Array]]:
-    """Each chunk's scores, and its ranks by one of their columns."""
+def with_ranks(chunks: Iterable[Scored], output: int) -> Iterator[Scored]:
+    """The chunks with their places: by one of the outputs, unless a pipeline gave them."""
     try:
         with ExitStack() as stack:
             log, *buckets = (stack.enter_context(_scratch()) for _ in range(BUCKETS + 1))
             _deal(chunks, output, log, buckets)
             for bucket in buckets:
                 _rank(bucket)
-            for values, homes in _replayed(log):
+            for chunk, homes in _replayed(log):
                 counts = np.bincount(homes, minlength=BUCKETS).tolist()
                 dealt = b"".join(b.read(8 * n) for b, n in zip(buckets, counts, strict=True))
                 ranks = np.empty(len(homes), np.int64)
                 ranks[np.argsort(homes, kind="stable")] = np.frombuffer(dealt, np.int64)
-                yield values, ranks
+                yield chunk if chunk.places is not None else replace(chunk, places=ranks)
     except OSError as error:
         folder = tempfile.gettempdir()
         raise InputError(f"cannot keep scores in {folder}: {error}; set TMPDIR") from None
@@ -59,7 +60,7 @@ def _deal(chunks: Iterable[Scored], output: int, log: IO[bytes], buckets: list[I
     pending, rows = [], 0
     for chunk in chunks:
         homes = _homes(chunk.groups)
-        pickle.dump((chunk.values, homes), log)
+        pickle.dump((replace(chunk, groups=None), homes), log)
         pending.append(pa.table([chunk.groups, chunk.values[:, output], homes], ["g", "v", "h"]))
         rows += len(homes)
         if rows >= PENDING_ROWS:

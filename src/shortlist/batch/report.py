@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shortlist.batch.evaluation import Measure, Rules, Truth, measure_groups, measure_pairs
-from shortlist.inputs.frame import Array, Arrow
+from shortlist.batch.evaluation import Measure, Rules, Run, Truth, measure_groups, measure_pairs
+from shortlist.inputs.frame import Arrow
 
 
 @dataclass(frozen=True)
@@ -19,19 +19,37 @@ class QualityReport:
     by_group: Sequence[Mapping[str, Measure]]
     """For the model and then, if there is one, for the baseline."""
     overall: Sequence[Mapping[str, Measure]]
+    unscored: Sequence[int]
+    """How many rows each of them gave no score."""
 
     @classmethod
-    def of(cls, truth: Truth, scores: Sequence[Array], rules: Rules) -> "QualityReport":
-        by_group = [measure_groups(truth, values, rules) for values in scores]
-        pairs = [measure_pairs(truth, values, rules) for values in scores]
-        return cls(truth, rules, by_group, [a | b for a, b in zip(by_group, pairs, strict=True)])
+    def of(cls, truth: Truth, runs: Sequence[Run], rules: Rules) -> "QualityReport":
+        by_group = [measure_groups(truth, run, rules) for run in runs]
+        pairs = [measure_pairs(truth, run, rules) for run in runs]
+        overall = [a | b for a, b in zip(by_group, pairs, strict=True)]
+        return cls(truth, rules, by_group, overall, [int(np.isnan(r.scores).sum()) for r in runs])
+
+    @property
+    def unjudged(self) -> int:
+        return int(np.isnan(self.truth.labels).sum())
+
+    def _gaps(self) -> dict[str, str]:
+        """The rules for rows that lack a label or a score, if there are such rows."""
+        fate = {"zero": "count as 0", "skip": "left out"}[self.rules.unjudged]
+        gaps = {"rows without a judgement": f"{self.unjudged:,}, {fate}"} if self.unjudged else {}
+        for whose, count in zip(("model", "baseline"), self.unscored, strict=False):
+            if count:
+                gaps[f"rows without a score from the {whose}"] = f"{count:,}, ranked below the rest"
+        return gaps
 
     def as_json(self) -> dict[str, Any]:
         model, *baselines = self.overall
         found: dict[str, Any] = {
             "rows": len(self.truth.labels),
             "groups": len(self.truth.names),
-            "rules": self.rules.describe(),
+            "unjudged": self.unjudged,
+            "unscored": self.unscored[0],
+            "rules": self.rules.describe() | self._gaps(),
             "metrics": {name: _plain(measure.value) for name, measure in model.items()},
             "counted": {n: _counted(m) for n, m in model.items() if m.each is not None},
         }
@@ -58,7 +76,8 @@ class QualityReport:
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = [f"{len(self.truth.labels):,} rows in {len(self.truth.names):,} groups", ""]
         lines += ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-        lines += ["", *(f"{name}: {rule}" for name, rule in self.rules.describe().items())]
+        rules = self.rules.describe() | self._gaps()
+        lines += ["", *(f"{name}: {rule}" for name, rule in rules.items())]
         return "\n".join(lines)
 
     def per_group(self) -> Arrow:

@@ -1,19 +1,16 @@
 """Turns rows into the requests that a server would get."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from shortlist.batch.groups import require_ids, split
 from shortlist.batch.wiring import Wiring
-from shortlist.errors import InputError
-from shortlist.files.convert import WHOLE, is_string
+from shortlist.files.convert import is_string
 from shortlist.inputs.frame import EMPTY, Array, Arrow, Frame
-from shortlist.inputs.ids import as_ids
+from shortlist.inputs.ids import as_ids, from_cells
 from shortlist.inputs.request import Request
 from shortlist.inputs.tables import as_frame
 
@@ -37,21 +34,11 @@ def requests(
         yield rows, request
 
 
-@contextmanager
-def among(rows: Array) -> Iterator[None]:
-    """Moves an error from its row in a request to its row in the batch."""
-    try:
-        yield
-    except InputError as error:
-        row = None if error.row is None else int(rows[error.row])
-        raise InputError(error.reason, row, error.column) from None
-
-
 def _keys(wiring: Wiring, data: Arrow, name: str) -> Arrow:
-    ids = require_ids(data[name], name)
-    if name in wiring.integer_keys and is_string(ids.type) and pc.ends_with(ids, ".0").true_count:
-        return pc.replace_substring_regex(ids, WHOLE, r"\1")
-    return ids
+    column = data[name]
+    floats = pa.types.is_floating(column.type)
+    ids = pa.array(as_ids(column, name)) if floats else require_ids(column, name)
+    return from_cells(ids) if name in wiring.integer_keys and is_string(ids.type) else ids
 
 
 def _candidates(wiring: Wiring, data: Arrow) -> Frame:

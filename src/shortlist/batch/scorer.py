@@ -1,61 +1,157 @@
-"""Hands a batch's requests to the model, and puts the scores back in the order of the rows."""
+"""Hands a batch's requests to a model or a pipeline, and puts its answers in the rows' order."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from shortlist.batch.requests import among, requests
+from shortlist.batch.groups import codes
+from shortlist.batch.requests import requests
 from shortlist.batch.wiring import Wiring
-from shortlist.errors import InputError, preview
+from shortlist.errors import InputError, among, preview
 from shortlist.inputs.frame import Array, Arrow
 from shortlist.inputs.ids import ids_at
 from shortlist.inputs.request import Request
+from shortlist.results import NAN_SCORE, Scores, refuse_flags
 from shortlist.runtime.model import Model
 from shortlist.runtime.profiles.lookup import find_user
 
+if TYPE_CHECKING:
+    from shortlist.pipeline import BoundPipeline
 
-def mixes_rows(model: Model) -> bool:
+FileScorer: TypeAlias = "Model | BoundPipeline"
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """How rows become requests, and what is asked of them."""
+
+    group: str | None = None
+    context: Mapping[str, str] = field(default_factory=dict)
+    """Inputs with one value for all rows, written as in a CSV cell."""
+    ignore: Sequence[str] = ()
+    """Columns that the model does not get."""
+    raw: bool = False
+    allow_unknown: bool = False
+    """Leaves a row that cannot be scored at NaN, instead of refusing it."""
+    explain: bool = False
+
+
+@dataclass(frozen=True)
+class Scored:
+    """What some rows gave."""
+
+    values: Array
+    """A column for each output."""
+    reasons: Array
+    """A column for each of `RowScorer.reason_names`."""
+    places: Array | None = None
+    """A pipeline's rank for each row within its request, from 1. NaN if it left the row out."""
+    groups: Arrow | None = None
+    size: float = 0.0
+    """Their share of the table's size."""
+
+    def __getitem__(self, rows: slice) -> "Scored":
+        places = None if self.places is None else self.places[rows]
+        return Scored(self.values[rows], self.reasons[rows], places)
+
+
+def mixes_rows(model: FileScorer) -> bool:
     """Whether a candidate's score depends on the others in its request."""
-    return bool(getattr(model.engine, "mixes_rows", False))
+    if isinstance(model, Model):
+        return bool(getattr(model.engine, "mixes_rows", False))
+    return bool(getattr(model, "mixes_rows", True))
 
 
 @dataclass(frozen=True)
 class RowScorer:
-    model: Model
+    model: FileScorer
     wiring: Wiring
-    raw: bool = False
-    allow_unknown: bool = False
-    """Gives NaN for an id without a profile, instead of refusing it."""
+    scoring: Scoring
 
-    def __call__(self, data: Arrow, groups: Arrow | None = None) -> Array:
-        """A row of scores for each row. No request holds rows of two `groups`."""
-        values = np.full((data.num_rows, len(self.model.schema.outputs)), np.nan)
-        if not data.num_rows:
-            return values
-        for rows, request in requests(self.wiring, data, groups):
+    @cached_property
+    def reason_names(self) -> list[str]:
+        """What explains a score: a model's SHAP values, or the scores of a pipeline's stages."""
+        model, outputs = self.model, self.model.schema.outputs
+        if not self.scoring.explain:
+            return []
+        if not isinstance(model, Model):
+            return [f"stage_{name}" for name in getattr(model, "stage_names", ())]
+        inputs = [*(spec.name for spec in model.schema.inputs), "expected_value"]
+        prefixes = [f"shap_{output}" for output in outputs] if outputs[1:] else ["shap"]
+        return [f"{prefix}_{name}" for prefix in prefixes for name in inputs]
+
+    def __call__(self, data: Arrow, groups: Arrow | None = None) -> Scored:
+        """With `groups`, each of them is one request."""
+        count, widths = data.num_rows, (len(self.model.schema.outputs), len(self.reason_names))
+        values, reasons = (np.full((count, width), np.nan) for width in widths)
+        ordered = groups is not None and not isinstance(self.model, Model)
+        places = np.full(count, np.nan) if ordered else None
+        if groups is not None:
+            _require_one_context(data, groups, self.wiring)
+        for rows, request in requests(self.wiring, data, groups) if count else ():
+            request = replace(request, raw=self.scoring.raw, stages=self.scoring.explain)
             with among(rows):
-                values[rows] = self._evaluate(replace(request, raw=self.raw))
-        return values
+                if self._is_stranger(request):
+                    continue
+                scores = self._evaluate(request)
+                values[rows] = scores.values.reshape(len(rows), -1)
+                if self.reason_names:
+                    reasons[rows] = self._reasons(request, scores)
+            if places is not None and scores.order is not None:
+                places[rows[scores.order]] = np.arange(len(scores.order)) + 1
+        return Scored(values, reasons, places)
 
-    def _evaluate(self, request: Request) -> Array:
-        if self._is_stranger(request):
-            return np.full((request.rows, len(self.model.schema.outputs)), np.nan)
+    def _evaluate(self, request: Request) -> Scores:
         scores = self.model.evaluate(request)
-        if scores.unscored is not None and not self.allow_unknown:
-            rows = np.flatnonzero(scores.unscored)[:1]
-            raise _unknown("item", ids_at(request.ids, rows), int(rows[0]), self.wiring.item)
-        return scores.values.reshape(request.rows, -1).astype(np.float64, copy=False)
+        refuse_flags([flag for flag in scores.flags if flag != NAN_SCORE])
+        if scores.unscored is None or not scores.unscored.any() or self.scoring.allow_unknown:
+            return scores
+        rows = np.flatnonzero(scores.unscored)[:1]
+        if NAN_SCORE in scores.flags:
+            advice = "check its inputs, or leave its score empty with --allow-unknown"
+            raise InputError(f"the model gave no number for this row; {advice}", int(rows[0]))
+        raise _unknown("item", ids_at(request.ids, rows), int(rows[0]), self.wiring.item)
+
+    def _reasons(self, request: Request, scores: Scores) -> Array:
+        found = np.full((request.rows, len(self.reason_names)), np.nan)
+        if not isinstance(self.model, Model):
+            for at, name in enumerate(self.reason_names):
+                found[:, at] = scores.stages.get(name.removeprefix("stage_"), np.nan)
+        elif scores.unscored is None:
+            found[:] = self.model.contributions(request).reshape(found.shape)
+        elif len(rows := np.flatnonzero(~scores.unscored)):
+            found[rows] = self.model.contributions(request.take(rows)).reshape(len(rows), -1)
+        return found
 
     def _is_stranger(self, request: Request) -> bool:
         if request.user is None or not self.wiring.stored_user:
             return False
+        model = self.model
+        members = (
+            [model] if isinstance(model, Model) else [m.scorer for m in model.members.values()]
+        )
         try:
-            find_user(self.model.tables["user"], request.user)
+            for table in (member.tables["user"] for member in members if "user" in member.tables):
+                find_user(table, request.user)
         except InputError:
-            if not self.allow_unknown:
+            if not self.scoring.allow_unknown:
                 raise _unknown("user", [request.user], 0, self.wiring.user) from None
             return True
         return False
+
+
+def _require_one_context(data: Arrow, groups: Arrow, wiring: Wiring) -> None:
+    """A second user or context would cut a group into requests that do not see each other."""
+    own = codes(groups)
+    firsts = np.unique(own, return_index=True)[1][own]
+    for name in filter(None, (wiring.user, *wiring.shared)):
+        values = codes(data[name])
+        if len(odd := np.flatnonzero(values != values[firsts])):
+            reason = "a group is one request, so its rows must agree on this column; check --group"
+            raise InputError(reason, int(odd[0]), name)
 
 
 def _unknown(scope: str, ids: list[int | str], row: int, column: str | None) -> InputError:

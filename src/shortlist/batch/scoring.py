@@ -15,12 +15,12 @@ import pyarrow as pa
 
 from shortlist.batch.job import Job, Scored
 from shortlist.batch.ranking import with_ranks
-from shortlist.errors import InputError, preview
+from shortlist.errors import InputError, preview, repeated
 from shortlist.files import Chunk, Table, TableWriter, Types, write_table
 from shortlist.files.output import output_format
 from shortlist.files.parallel import thread_map
 from shortlist.files.writers import DelimitedWriter
-from shortlist.inputs.frame import Array, Arrow
+from shortlist.inputs.frame import Arrow
 from shortlist.progress import progress
 from shortlist.results import output_values
 
@@ -81,7 +81,7 @@ class _Run:
     def _in_one_pass(self, writer: TableWriter, encode: "_Encoder", types: Types) -> None:
         def work(chunk: Chunk) -> tuple[Scored, Any]:
             scored = self._job.score(chunk)
-            return scored, encode(chunk, self._batch(scored.values))
+            return scored, encode(chunk, self._batch(scored))
 
         for scored, encoded in self._table.map(work, types):
             writer.append(encoded)
@@ -99,16 +99,18 @@ class _Run:
     def _columns(self, scores: Iterator[Scored] | None) -> "closing[Any]":
         """The added columns, as a RecordBatch for each chunk."""
         chunks = map(self._counted, self._job.scores() if scores is None else scores)
-        if self._job.group:
-            return closing(self._batch(*pair) for pair in with_ranks(chunks, self._by))
-        return closing(self._batch(chunk.values) for chunk in chunks)
+        ranked = with_ranks(chunks, self._by) if self._job.group else chunks
+        return closing(self._batch(chunk) for chunk in ranked)
 
     def _counted(self, scored: Scored) -> Scored:
         self._advance(scored.size)
         return scored
 
-    def _batch(self, values: Array, *ranks: Array) -> Arrow:
-        columns = [pa.array(column, from_pandas=True) for column in (*values.T, *ranks)]
+    def _batch(self, scored: Scored) -> Arrow:
+        ranks = [] if scored.places is None else [scored.places]
+        columns = [
+            pa.array(c, from_pandas=True) for c in (*scored.values.T, *ranks, *scored.reasons.T)
+        ]
         return pa.RecordBatch.from_arrays(columns, schema=self._added)
 
 
@@ -122,7 +124,7 @@ class _Encoder:
     def __call__(self, chunk: Chunk, added: Arrow) -> Any:
         data, records = chunk.data.select(self.names), chunk.records
         if self.top_k is not None:
-            rows = np.flatnonzero(added["rank"].to_numpy() <= self.top_k)
+            rows = np.flatnonzero(added["rank"].to_numpy(zero_copy_only=False) <= self.top_k)
             data, added = data.take(rows), added.take(rows)
             records = records.take(rows) if self.lines and records is not None else None
         if self.lines:
@@ -152,10 +154,11 @@ def _kept(table: Table, output: Output) -> list[str]:
 def _added_schema(job: Job, output: Output, kept: Sequence[str]) -> Arrow:
     several = [f"{output.name}_{name}" for name in job.outputs]
     fields = [(name, pa.float64()) for name in (several if several[1:] else [output.name])]
-    schema = pa.schema(fields + [("rank", pa.int64())] * bool(job.group))
+    fields += [("rank", pa.int64())] * bool(job.group)
+    schema = pa.schema(fields + [(name, pa.float64()) for name in job.reason_names])
     if output.top_k is not None and not job.group:
         raise InputError("--top-k keeps the best rows of each group; name its column with --group")
-    if taken := [name for name in schema.names if name in kept or schema.names.count(name) > 1]:
+    if taken := repeated([*kept, *schema.names]):
         raise InputError(
             f"{job.table.name} has a column {preview(taken)} already; "
             "leave it out with --drop, or call the new score something else with --name"

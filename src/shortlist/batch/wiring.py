@@ -1,5 +1,6 @@
 """Decides which of a table's columns a model gets, and as what."""
 
+import logging
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -8,13 +9,16 @@ import pyarrow as pa
 from shortlist.errors import InputError, preview
 from shortlist.files import NUMBER, TEXT, Options, Table, Types, input_type
 from shortlist.files.convert import convert
-from shortlist.inputs.binding import Names
+from shortlist.inputs.binding import Binding, Names, bind
 from shortlist.inputs.frame import Arrow
-from shortlist.schema import Input, Key, Schema, Scope
+from shortlist.inputs.layout import Layout
+from shortlist.schema import Input, Key, Schema, Scope, fold
 
 
 @dataclass(frozen=True)
 class Wiring:
+    """Where in a request each column of a table goes."""
+
     types: Types
     """All that must be read."""
     candidates: list[str]
@@ -51,27 +55,36 @@ def wire(
     found = {names[positions[spec.name]]: spec for spec in inputs if spec.name in positions}
     item, user = (_key_column(names, key) for key in (schema.item_key, schema.user_key))
 
-    features = table.layout.features
-    if features is not None and (table.sources[0].format == "libsvm" or not _by_name(found)):
-        columns = [name for name in features if name not in ignore]
-        return _by_position(table, columns, spare, inputs, constants)
-    if not (schema.named or found or item or user):
-        return _by_position(table, names, spare, inputs, constants)
+    # The numbers that stand in for a file's missing names say nothing but a position.
+    features, libsvm = table.layout.features, table.sources[0].format == "libsvm"
+    if features is not None and (libsvm or all(map(str.isdigit, found))):
+        spare = spare if features == table.names else ()
+        columns = [name for name in features if name not in ignore and name not in spare]
+        return _by_position(schema, table, columns, inputs, constants)
+    one_matrix = len(inputs) == 1 and inputs[0].width > 1
+    if (one_matrix or not schema.named) and not (found or item or user):
+        return _by_position(schema, table, [n for n in names if n not in spare], inputs, constants)
 
+    # A key that is also an input reaches the model as the request's ids or user.
     keys = {"item": item, "user": user}
-    _require_inputs(table, schema, inputs, found.values(), keys)
     types = {name: input_type(spec, table.schema.field(name).type) for name, spec in found.items()}
     # An idle input is not worth decoding, but one in text is still checked.
     given = [name for name, spec in found.items() if spec.used or types[name] is not None]
     given = [name for name in given or found if name != keys.get(found[name].scope)]
+    candidates = [name for name in given if found[name].scope not in once]
+    shared = [name for name in given if found[name].scope in once]
+    others = [n for n in names if n not in found and fold(n) not in map(fold, constants)]
+    columns = [*candidates, *others] if candidates or schema.named else []
+    layout = Layout(tuple(columns), len(columns), (*shared, *constants), bool(item), bool(user))
+    binding = _bind(schema, layout, table, _advice(schema, table, found, keys))
     return Wiring(
         {**dict.fromkeys(filter(None, (item, user))), **{name: types[name] for name in given}},
-        [name for name in given if found[name].scope not in once],
-        shared=[name for name in given if found[name].scope in once],
+        candidates,
+        shared=shared,
         constants=constants,
         item=item,
         user=user,
-        stored_user=not any(found[name].scope == "user" and found[name].used for name in given),
+        stored_user="user" in binding.stored,
         integer_keys=[
             name
             for name, key in ((item, schema.item_key), (user, schema.user_key))
@@ -80,9 +93,12 @@ def wire(
     )
 
 
-def _by_name(found: Collection[str]) -> bool:
-    """The numbers that stand in for missing names say nothing but a position."""
-    return not all(map(str.isdigit, found))
+def _bind(schema: Schema, layout: Layout, table: Table, advice: str) -> Binding:
+    """Refuses, before any row is read, the layout that the table's requests will have."""
+    try:
+        return bind(schema, layout)
+    except InputError as error:
+        raise InputError(f"{table.name}: {error}. For a file, {advice}") from None
 
 
 def _key_column(names: Sequence[str], key: Key | None) -> str | None:
@@ -106,23 +122,23 @@ def _constants(schema: Schema, context: Mapping[str, str]) -> dict[str, Arrow]:
 
 
 def _by_position(
+    schema: Schema,
     table: Table,
     columns: list[str],
-    spare: Collection[str],
     inputs: Sequence[Input],
     constants: Mapping[str, Arrow],
 ) -> Wiring:
-    specs = [spec for spec in inputs for _ in range(spec.width)]
-    if len(specs) != len(columns):
-        columns = [name for name in columns if name not in spare]
-    if len(specs) != len(columns):
-        raise InputError(
-            f"{table.name}: no column is named like an input of the model "
-            f"({preview(spec.name for spec in inputs)}), so expected its {len(specs)} inputs in "
-            f"order, found {len(columns)} columns ({preview(columns)}); "
-            "name the others in --ignore, "
-            "or describe them with --cd"
+    advice = (
+        f"the columns ({preview(columns)}) bind by position if none is named like an input: leave "
+        "others out with --ignore, name the model's inputs with --names, or the file's with --cd"
+    )
+    _bind(schema, Layout(None, len(columns), tuple(constants)), table, advice)
+    if table.sources[0].format != "libsvm":
+        logging.getLogger(__name__).warning(
+            f"{table.name}: binding by position, since no column is named like an input: "
+            f"the model gets {preview(columns, 8)}, in that order"
         )
+    specs = [spec for spec in inputs for _ in range(spec.width)]
     types = {}
     for name, spec in zip(columns, specs, strict=True):
         kind = input_type(spec, table.schema.field(name).type)
@@ -130,31 +146,20 @@ def _by_position(
     return Wiring(types, columns, positional=True, constants=constants)
 
 
-def _require_inputs(
-    table: Table,
-    schema: Schema,
-    inputs: Sequence[Input],
-    found: Collection[Input],
-    keys: Mapping[str, str | None],
-) -> None:
-    present = set(found)
-    missing = [spec for spec in inputs if spec.used and spec not in present]
-    advice = "add them, or give a value that all rows share with --context"
-    for scope, key in (("item", schema.item_key), ("user", schema.user_key)):
-        if key is None or not any(spec.scope == scope for spec in missing):
+def _advice(
+    schema: Schema, table: Table, found: Mapping[str, Input], keys: Mapping[str, str | None]
+) -> str:
+    """What most likely mends a table that lacks inputs."""
+    if len(table.names) == 1 and table.sources[0].separator and not found:
+        return "give the --separator if its cells were not told apart"
+    scopes: dict[Scope, Key | None] = {"item": schema.item_key, "user": schema.user_key}
+    for scope, key in scopes.items():
+        if key is None or all(s in found.values() or not s.used for s in schema.scoped(scope)):
             continue
-        partial = [s.name for s in found if s.scope == scope and s.used and s.name != key.column]
         if keys[scope] is None:
-            advice = f"add them, or a column {key.column!r} to use the stored profiles"
-        elif partial:
-            advice = f"add them, or use the stored profiles with --ignore {','.join(partial[:20])}"
-        else:
-            missing = [spec for spec in missing if spec.scope != scope]
-    if missing and len(table.names) == 1 and table.sources[0].separator and not present:
-        advice = "if the cells were not told apart, give the --separator"
-    if missing:
-        raise InputError(
-            f"{table.name}: missing {len(missing)} of the model's inputs: "
-            f"{preview(spec.name for spec in missing)}; found the columns {preview(table.names)}; "
-            f"{advice}"
-        )
+            return f"a column {key.column!r} finds the stored profiles"
+        if part := [
+            n for n, s in found.items() if s.scope == scope and s.used and n != keys[scope]
+        ]:
+            return f"--ignore {','.join(part[:20])} uses the stored profiles"
+    return "--context gives a value that all rows share"

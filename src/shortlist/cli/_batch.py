@@ -7,13 +7,18 @@ import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from shortlist.errors import InputError
 
-Model = Annotated[Path, Argument(metavar="MODEL", help="A trainer's file or a bundle.")]
+if TYPE_CHECKING:
+    from shortlist.batch.scorer import FileScorer
+
+Model = Annotated[
+    Path, Argument(metavar="MODEL", help="A trainer's file, a bundle or a pipeline.toml.")
+]
 Input = Annotated[str, Argument(metavar="INPUT", help="A file, a folder or a quoted glob.")]
 Context = Annotated[
     list[str] | None,
@@ -27,8 +32,22 @@ By = Annotated[
 ]
 AllowUnknown = Annotated[
     bool,
-    Option("--allow-unknown", help="Leave an id without a profile unscored, and rank it last."),
+    Option("--allow-unknown", help="Leave a row that cannot be scored empty, and rank it last."),
 ]
+
+
+def open_model(path: Path, column_names: Sequence[str] | None = None) -> "FileScorer":
+    """A model, or a pipeline given by its file or its version's folder."""
+    file = path if path.suffix.lower() == ".toml" else path / "pipeline.toml"
+    if not os.path.isfile(file):  # noqa: PTH113
+        from shortlist.loading import load
+
+        return load(path, names=column_names)
+    if column_names is not None:
+        raise InputError("--names does not apply to a pipeline; give a stage's `inputs` instead")
+    from shortlist.cli._pipelines import open_pipeline
+
+    return open_pipeline(file)
 
 
 def names(text: str | None) -> list[str]:

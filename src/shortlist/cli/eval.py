@@ -1,10 +1,15 @@
+import os
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option
 
 from shortlist.cli import _batch, _reading
+from shortlist.cli._names import ColumnNames
 from shortlist.errors import InputError
+
+if TYPE_CHECKING:
+    from shortlist.batch.scorer import FileScorer
 
 
 @_reading.takes(_reading.MODEL_INPUTS)
@@ -22,7 +27,10 @@ def command(
         str | None, Option(metavar="COLUMN", help="For per-user AUC. By default the group.")
     ] = None,
     baseline: Annotated[
-        Path | None, Option(metavar="MODEL", help="Another model to compare with, group by group.")
+        str | None,
+        Option(
+            metavar="MODEL|COLUMN", help="Another model, or a column of scores, to compare with."
+        ),
     ] = None,
     k: Annotated[str, Option("--k", "-k", metavar="K,...", help="NDCG's cutoffs.")] = "1,5,10",
     gain: Annotated[
@@ -34,6 +42,9 @@ def command(
     empty: Annotated[
         Literal["skip", "zero", "one"], Option(help="What a group with nothing relevant counts as.")
     ] = "skip",
+    unjudged: Annotated[
+        Literal["zero", "skip"], Option(help="What a row with an empty label counts as.")
+    ] = "zero",
     relevant: Annotated[
         float | None,
         Option(metavar="LABEL", help="The lowest relevant label. By default any above 0."),
@@ -46,38 +57,41 @@ def command(
         Path | None, Option(metavar="FILE", help="Write each group's metrics as a table.")
     ] = None,
     by: _batch.By = None,
+    names: ColumnNames = None,
     context: _batch.Context = None,
     ignore: _batch.Ignore = None,
     allow_unknown: _batch.AllowUnknown = False,
     *,
     reading: _reading.ReadingFlags,
 ) -> None:
-    """Measure NDCG, MRR, MAP and AUC on a labelled file, or compare two models."""
+    """Measure NDCG, MRR, MAP and AUC on a labelled file, or compare with a baseline."""
     _batch.prepare_process()
     from json import dumps
 
-    from shortlist.batch.evaluation import Rules, read_scores, read_truth
+    from shortlist.batch.evaluation import Rules, read_column, read_scores, read_truth
     from shortlist.batch.job import Job, Scoring
     from shortlist.batch.report import QualityReport
     from shortlist.files import open_table, replacing, write_table
-    from shortlist.loading import load
 
-    rules = Rules(_cutoffs(k), gain, ties, empty, relevant)
-    paths = [model] if baseline is None else [model, baseline]
-    scores, truth = [], None
-    for loaded in list(map(load, paths)):
+    rules = Rules(_cutoffs(k), gain, ties, empty, relevant, unjudged)
+    column = None if baseline is None or os.path.exists(baseline) else baseline  # noqa: PTH110
+    paths = [model] if baseline is None or column else [model, Path(baseline)]
+    runs, truth = [], None
+    for loaded in _open_models(paths, names):
         # What a LibSVM file means depends on the model, so each opens the file for itself.
         expect = tuple(filter(None, (label, group)))
         table = open_table(source, reading.options(expect=expect, model=loaded.schema))
         labels = table.require(_named(label or table.layout.label, "label"), "the labels")
         groups = table.require(_named(group or table.layout.group, "group"), "the groups")
         users = table.require(user or groups, "the users")
+        column = column and table.require(column, "--baseline, which names no file")
         scoring = Scoring(groups, _batch.pairs(context), _batch.names(ignore), False, allow_unknown)
-        job = Job(loaded, table, scoring, spare=[labels, users])
-        truth = truth or read_truth(table, labels, groups, users)
-        scores.append(read_scores(job, by if len(job.outputs) > 1 else None))
+        job = Job(loaded, table, scoring, spare=[labels, users, column or ""])
+        truth = truth or read_truth(table, labels, groups, users, gaps=True)
+        runs.append(read_scores(job, by if len(job.outputs) > 1 else None, truth.groups))
     assert truth is not None
-    report, inputs = QualityReport.of(truth, scores, rules), [*table.files, *paths]
+    runs += [read_column(table, column)] if column else []
+    report, inputs = QualityReport.of(truth, runs, rules), [*table.files, *paths]
     if per_group is not None:
         rows = report.per_group()
         with write_table(per_group, rows.schema, inputs) as writer:
@@ -87,6 +101,17 @@ def command(
             file.write(f"{dumps(report.as_json(), indent=1)}\n".encode())
     if Path("-") not in (json, per_group):
         print(report.as_text())
+
+
+def _open_models(paths: list[Path], names: str | None) -> list["FileScorer"]:
+    """The names are for whichever of a model and its baseline has none."""
+    if len(paths) == 1:
+        return [_batch.open_model(paths[0], names)]
+    models = list(map(_batch.open_model, paths))
+    return [
+        _batch.open_model(path, names) if names and not model.schema.named else model
+        for path, model in zip(paths, models, strict=True)
+    ]
 
 
 def _cutoffs(text: str) -> list[int]:

@@ -1,9 +1,11 @@
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 from shortlist.cli import _batch, _reading
+from shortlist.cli._names import ColumnNames
 
 
 @_reading.takes(_reading.MODEL_INPUTS)
@@ -34,6 +36,11 @@ def command(
     raw: Annotated[
         bool, Option("--raw", help="Scores before the sigmoid, softmax or exp.")
     ] = False,
+    explain: Annotated[
+        bool,
+        Option("--explain", help="Add each input's SHAP value, or each pipeline stage's score."),
+    ] = False,
+    names: ColumnNames = None,
     context: _batch.Context = None,
     ignore: _batch.Ignore = None,
     allow_unknown: _batch.AllowUnknown = False,
@@ -52,17 +59,13 @@ def command(
     from shortlist.batch.scoring import Output, write_scores
     from shortlist.errors import InputError
     from shortlist.files import open_table
-    from shortlist.loading import load
 
-    loaded = load(model)
+    loaded = _batch.open_model(model, names)
     table = open_table(source, reading.options(model=loaded.schema))
     if (rank or top_k) and not (group := group or table.layout.group):
         raise InputError("rows are ranked within groups; name their column with --group")
-    job = Job(
-        loaded,
-        table,
-        Scoring(group, _batch.pairs(context), _batch.names(ignore), raw, allow_unknown),
-    )
+    shared, ignored = _batch.pairs(context), _batch.names(ignore)
+    job = Job(loaded, table, Scoring(group, shared, ignored, raw, allow_unknown, explain))
     kept = None if keep is None else _batch.names(keep)
     wanted = Output(output, kept, _batch.names(drop), name, top_k, by, verbatim, [model])
     if ray is None:
@@ -71,4 +74,6 @@ def command(
     from shortlist.batch.cluster import ray_mapper
 
     with ray_mapper(ray) as mapper:
-        write_scores(job, wanted, job.scores_on(mapper, model))
+        own = [spec.name for spec in loaded.schema.inputs] if names else None
+        load = partial(_batch.open_model, model.absolute(), own)
+        write_scores(job, wanted, job.scores_on(mapper, load))

@@ -40,7 +40,7 @@ def input_type(spec: Input, stored: Arrow) -> Arrow | None:
     """What to ask of a column of type `stored` for a model's input. Only text needs parsing."""
     if not is_string(stored.value_type if pa.types.is_dictionary(stored) else stored):
         return None
-    if spec.dtype == "category":
+    if not spec.dtype.startswith(("float", "int", "bool")):
         return None
     kind = NUMBER if spec.dtype.startswith("float") else pa.int64()
     return pa.list_(kind) if spec.shape else kind

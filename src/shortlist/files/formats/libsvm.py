@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -39,11 +39,12 @@ _LINE = (
 
 def open_svmlight(path: Path, options: Options) -> OpenFile:
     model = options.model
-    if model is None or any(spec.shape for spec in model.inputs):
+    if model is None or any(-1 in spec.shape for spec in model.inputs):
         raise InputError(
-            f"{path}: a LibSVM file fits only a model whose inputs are single numbers; "
+            f"{path}: a LibSVM file fits only a model whose inputs have fixed lengths; "
             "use Parquet or CSV with named columns"
         )
+    model = _flattened(model)
     lines = [line for line in head(path, options.encoding).splitlines() if line.strip()[:1] != "#"]
     base = _base(path, options, model) if options.index_base is None else options.index_base
     inline = any("qid:" in line for line in lines)
@@ -73,6 +74,16 @@ def open_svmlight(path: Path, options: Options) -> OpenFile:
     schema = pa.schema([*((name, TEXT) for name in extras), *((name, NUMBER) for name in features)])
     layout = ColumnRoles(features, "label", "qid" if grouped else None)
     return OpenFile(str(path), "libsvm", schema, path.stat().st_size, parts, None, layout)
+
+
+def _flattened(model: Schema) -> Schema:
+    """With an input for each number of a vector, since the file has an index for each."""
+    inputs = (
+        replace(spec, name=f"{spec.name}_{at}", shape=()) if spec.shape else spec
+        for spec in model.inputs
+        for at in range(spec.width)
+    )
+    return replace(model, inputs=tuple(inputs))
 
 
 def _group_sizes(path: Path) -> list[int] | None:
