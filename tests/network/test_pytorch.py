@@ -89,18 +89,39 @@ def test_a_module_with_example_inputs(tmp_path):
         shortlist.load(module)
 
 
-def test_an_embedding_bag_does_not_crash_onnxruntime(tmp_path):
-    class Bag(torch.nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.bag = torch.nn.EmbeddingBag(20, 4, mode="mean")
+class Bags(torch.nn.Module):
+    def __init__(self, **options):
+        super().__init__()
+        modes = ("sum", "mean", "max")
+        self.bags = torch.nn.ModuleList(torch.nn.EmbeddingBag(20, 4, mode=m) for m in modes)
+        self.padded = torch.nn.ModuleList(
+            torch.nn.EmbeddingBag(20, 4, mode=m, **options) for m in modes * bool(options)
+        )
 
-        def forward(self, history):
-            return self.bag(history)
+    def forward(self, history, weights):
+        pooled = [bag(history) for bag in (*self.bags, *self.padded)]
+        return torch.cat([*pooled, self.bags[0](history, per_sample_weights=weights)], 1)
 
-    module, history = Bag(), torch.arange(15).reshape(3, 5)
-    model = shortlist.load(shortlist.compile(module, tmp_path / "bundle", example_inputs=history))
-    assert_close(model.score(history.numpy()), module(history).detach().numpy())
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("dynamo", [False, True])
+def test_embedding_bags_become_lookups(tmp_path, dynamo):
+    module = Bags(padding_idx=3) if dynamo else Bags()
+    rows = {"history": np.arange(50).reshape(10, 5) % 7, "weights": floats(10, 5)}
+    rows["history"][2] = 3
+    tensors = tuple(map(torch.from_numpy, rows.values()))
+    source, options = module, {"example_inputs": tensors}
+    if not dynamo:
+        source, options = tmp_path / "bags.onnx", {}
+        axes = {name: {0: "batch"} for name in rows}
+        torch.onnx.export(
+            module, tensors, source, input_names=[*rows], dynamic_axes=axes, dynamo=False
+        )
+    model = shortlist.load(shortlist.compile(source, tmp_path / "bundle", **options))
+    assert_close(model.score(rows), module(*tensors).detach().numpy())
+    assert "as exported" not in model.engine.describe()["Stays online"]
+    with pytest.raises(shortlist.ShortlistError, match="from 0 to 19"):
+        model.score(rows | {"history": rows["history"] - 1})
 
 
 def test_a_module_may_take_any_keywords(tmp_path):

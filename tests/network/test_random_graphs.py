@@ -62,8 +62,9 @@ def test_every_plan_is_right(seed):
         pool.append(step(g, rng, *map(str, rng.choice(pool, 2))))
     x = g.Flatten(g.Concat(*pool[-3:], pool[3], axis=1))
     users, items = (as_frame({name: floats(9, SIDE, SIDE)}) for name in ("user", "item"))
-    network = analyse(read_source(g.model(y=g.layer(x, 64, 2))), Roles(users, items, ("context",)))
+    model = read_source(g.model(y=g.layer(x, 64, 2))).model
+    network = analyse(model, Roles(users, items, ("context",)))
     assert network.rowwise, network.lifted.reasons
-    reference = Reference(network)
+    reference = Reference(model, network)
     for plan in plans(network, rewrite_anyway=True):
         assert reference.error(assemble(network, plan, {})) < 1e-4, plan.title

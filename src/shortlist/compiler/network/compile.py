@@ -10,12 +10,15 @@ quantize       int8, if asked for
 
 from dataclasses import replace
 
+import onnx_ir as ir
+
 from shortlist.compiler.network.analysis.network import analyse
 from shortlist.compiler.network.emit.assemble import assemble
 from shortlist.compiler.network.passes.quantize import quantize
 from shortlist.compiler.network.plan import plans
 from shortlist.compiler.network.source.column_ranges import Ranges, unpack_ranges
-from shortlist.compiler.network.source.reading import read_source
+from shortlist.compiler.network.source.graphs import OLDEST_OPSET, opset
+from shortlist.compiler.network.source.reading import SourceGraph, read_source, working_copy
 from shortlist.compiler.network.verify import TOLERANCE, Reference
 from shortlist.compiler.profiles.roles import Roles
 from shortlist.errors import InputError, ModelError, ShortlistError
@@ -35,12 +38,32 @@ def compile_network(
     """The first plan that gives the source's scores wins. The source graph itself is among them."""
     if sample is not None and not int8:
         raise InputError("a sample is only used to calibrate int8; ask for int8, or leave it out")
-    model = read_source(source, example_inputs)
-    scattered = unpack_ranges(model, ranges) if ranges else None
-    network = analyse(model, roles)
-    reference = Reference(network)
-    network = replace(network, mixes_rows=reference.mixes_rows(), scattered=scattered)
+    given = read_source(source, example_inputs)
+    scattered = unpack_ranges(given.model, ranges) if ranges else None
     notes: dict[str, str] = {}
+    # onnx's converter changes what some old operators compute, so the graph as given comes next.
+    if opset(given.model) < OLDEST_OPSET:
+        try:
+            return _compile(
+                given, working_copy(given.model, True), roles, scattered, int8, sample, {}
+            )
+        except ModelError as error:
+            notes[f"Rejected: an upgrade to opset {OLDEST_OPSET}"] = str(error)
+    return _compile(given, working_copy(given.model, False), roles, scattered, int8, sample, notes)
+
+
+def _compile(
+    given: SourceGraph,
+    model: ir.Model,
+    roles: Roles,
+    scattered: str | None,
+    int8: bool,
+    sample: Frame | None,
+    notes: dict[str, str],
+) -> Bundle:
+    network = analyse(model, roles, given.classes)
+    reference = Reference(given.model, network)
+    network = replace(network, mixes_rows=reference.mixes_rows(), scattered=scattered)
     for plan in plans(network, rewrite_anyway=int8):
         bundle = assemble(network, plan, notes)
         try:

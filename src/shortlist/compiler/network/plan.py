@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 import onnx_ir as ir
 
 from shortlist.compiler.network.analysis.costs import online_cost, whole_cost
-from shortlist.compiler.network.analysis.lengths import upstream
 from shortlist.compiler.network.analysis.network import Network
 from shortlist.compiler.network.passes.fold_scales import fold_scales
 from shortlist.compiler.network.passes.regroup_sums import regroup_sums
 from shortlist.compiler.network.passes.split_products import split_products
+from shortlist.compiler.network.source.graphs import upstream
 from shortlist.compiler.network.terms.term import Term
 
 WORTHWHILE = 0.9

@@ -8,8 +8,9 @@ import onnx_ir as ir
 
 from shortlist.compiler.network.analysis.network import Network
 from shortlist.compiler.network.analysis.samples import Rows, drawn, filled, source_feed
+from shortlist.compiler.network.source.embedding_tables import tables_of
 from shortlist.compiler.network.source.inputs import RE_EXPORT
-from shortlist.compiler.network.terms.lift import MIXES
+from shortlist.compiler.network.terms.lift import COUNTS, MIXES
 from shortlist.errors import ModelError
 from shortlist.inputs.binding import Binding
 from shortlist.inputs.frame import EMPTY, Array, Frame
@@ -27,9 +28,12 @@ ROWS = 96
 class Reference:
     """The source's scores for some requests: whole, in subsets, and alone."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, source: ir.Model, network: Network) -> None:
+        """`source` is the graph as given, and `network` what was learnt from an edited copy."""
         self._network, ports = network, network.trace.ports
-        self._session = open_session(ir.to_proto(network.model).SerializeToString())
+        self._session = open_session(ir.to_proto(source).SerializeToString(), optimize=False)
+        self._outputs = [str(value.name) for value in source.graph.outputs]
+        self._tables = tables_of(source)
         self._cases = self._first_that_runs(
             drawn(ports, network.limits, network.profiles, ROWS),
             # Some input may take only certain values, without the graph showing which.
@@ -40,8 +44,7 @@ class Reference:
         count, trace = len(next(iter(rows.values()))), self._network.trace
         if count > 1 and not all(port.batched for port in trace.ports) and self._differ(rows):
             return np.vstack([self.scores(_take(rows, [row])) for row in range(count)])
-        names = [str(value.name) for value in self._network.model.graph.outputs]
-        outputs = self._session(names, source_feed(trace.ports, rows))
+        outputs = self._session(self._outputs, source_feed(trace.ports, rows) | self._tables)
         return np.hstack([values.reshape(count, -1) for values in outputs]).astype(np.float64)
 
     def error(self, bundle: Bundle) -> float:
@@ -59,7 +62,7 @@ class Reference:
         rows, together = self._cases[0]
         apart = np.vstack([self.scores(_take(rows, list(range(at, ROWS, 3)))) for at in range(3)])
         order = np.argsort(np.arange(ROWS) % 3, kind="stable")
-        found = MIXES in self._network.lifted.reasons.values()
+        found = not {MIXES, COUNTS}.isdisjoint(self._network.lifted.reasons.values())
         return found or _difference(apart, together[order]) > TOLERANCE
 
     def _first_that_runs(self, *samples: Rows) -> list[tuple[Rows, Array]]:

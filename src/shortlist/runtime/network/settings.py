@@ -22,6 +22,11 @@ def table_name(scope: str, tensor: str) -> str:
     return f"shortlist:{scope}:table:{tensor}"
 
 
+def array_name(name: str) -> str:
+    """An embedding table: a mapped array of the bundle, and an input of graphs that read it."""
+    return f"shortlist:array:{name}"
+
+
 def index_name(scope: str) -> str:
     """The rows that an online graph takes from a scope's tables."""
     return f"shortlist:{scope}:rows"

@@ -20,6 +20,7 @@ class Runner:
         self.feeds = [feed for feed in feeds if feed.name in self.inputs]
         self._any_length = [feed.name for feed in self.feeds if -1 in feed.spec.shape]
         self._graph = bundle.files[stage.file]
+        self._arrays = {name: bundle.arrays[name] for name in self.inputs if name in bundle.arrays}
         self._attention = None
         if stage.attention is not None:
             # Other networks do without LLVM.
@@ -32,6 +33,13 @@ class Runner:
     def session(self) -> Run:
         """Opened on first use: most servers never run an offline graph."""
         return open_session(self._graph)
+
+    @cached_property
+    def _tables(self) -> dict[str, Array]:
+        """Checked whole on first use, because the graph chooses which rows it reads."""
+        for array in self._arrays.values():
+            array.check_all()
+        return {name: array.values for name, array in self._arrays.items()}
 
     def run(
         self, outputs: Sequence[str], rows: int, each: dict[str, Array], once: dict[str, Array]
@@ -56,7 +64,7 @@ class Runner:
     def _call(
         self, outputs: Sequence[str], rows: int, each: dict[str, Array], once: dict[str, Array]
     ) -> list[Array]:
-        feed = each | once
+        feed = each | once | self._tables
         if ROWS in self.inputs:
             feed[ROWS] = np.array([rows])
         if self._attention is not None:

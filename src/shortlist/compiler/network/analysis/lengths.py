@@ -4,24 +4,23 @@ Terms have fixed shapes. So the nodes between such an input and the first values
 fixed again become one call, which is still computed in the widest scope that it allows.
 """
 
-from collections.abc import Callable, Iterable
-
 import onnx_ir as ir
 
 from shortlist.compiler.network.analysis.trace import Trace
+from shortlist.compiler.network.source.graphs import upstream
 from shortlist.compiler.network.terms.lift import (
     Lifted,
     Lifter,
     OpaqueCall,
     call_term,
     input_term,
-    reads,
+    weights_of,
 )
 
 
 def lift_any_length(model: ir.Model, trace: Trace, at_one_length: Lifted) -> Lifted:
     """`at_one_length` is the proof of which nodes keep rows apart."""
-    lifted = Lifted(known=set(model.graph.initializers.values()), reasons=at_one_length.reasons)
+    lifted = Lifted(known=weights_of(model), reasons=at_one_length.reasons)
     ragged = {port.value: input_term(port, ()) for port in trace.ports if -1 in port.spec.shape}
     inputs = (port.value for port in trace.ports if port.value not in ragged)
     lifted.terms.update({value: at_one_length.terms[value] for value in inputs})
@@ -43,20 +42,3 @@ def lift_any_length(model: ir.Model, trace: Trace, at_one_length: Lifted) -> Lif
                 lifted.terms[value] = call_term(call, [given[part] for part in edge], dtype)
     lifted.terms.update(ragged)
     return lifted
-
-
-def upstream(
-    model: ir.Model, values: Iterable[ir.Value], given: Callable[[ir.Value], bool]
-) -> tuple[list[ir.Node], list[ir.Value]]:
-    """The nodes that compute these values, in order, and the given values that they start from."""
-    nodes: set[ir.Node] = set()
-    edge: dict[ir.Value, None] = {}
-    stack = list(values)
-    while stack:
-        value = stack.pop()
-        if given(value):
-            edge[value] = None
-        elif (node := value.producer()) is not None and node not in nodes:
-            nodes.add(node)
-            stack += reads(node)
-    return [node for node in model.graph if node in nodes], list(edge)

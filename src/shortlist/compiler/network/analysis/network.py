@@ -5,18 +5,20 @@ from dataclasses import dataclass, replace
 from math import prod
 
 import onnx_ir as ir
+from onnx_ir.passes import common
 
 from shortlist.compiler.network.analysis.id_limits import find_limits, span
 from shortlist.compiler.network.analysis.lengths import lift_any_length
 from shortlist.compiler.network.analysis.samples import Rows, pin_lengths, read_profiles
 from shortlist.compiler.network.analysis.trace import Trace, trace
+from shortlist.compiler.network.source.embedding_bags import replace_embedding_bags
+from shortlist.compiler.network.source.graphs import OLDEST_OPSET, opset
 from shortlist.compiler.network.source.inline_branches import (
     inline_branches,
     inline_constant_branches,
 )
 from shortlist.compiler.network.source.inputs import RE_EXPORT, Port, read_ports
 from shortlist.compiler.network.source.raw_outputs import add_raw_outputs
-from shortlist.compiler.network.source.reading import OLDEST_OPSET, opset
 from shortlist.compiler.network.terms.lift import Lifted, lift
 from shortlist.compiler.profiles.roles import Roles
 from shortlist.errors import ModelError
@@ -49,7 +51,7 @@ class Network:
         return all(value in self.lifted.terms for value in self.results)
 
 
-def analyse(model: ir.Model, roles: Roles) -> Network:
+def analyse(model: ir.Model, roles: Roles, classes: tuple[str, ...] = ()) -> Network:
     inline_constant_branches(model)
     ports = read_ports(model, roles)
     profiles = read_profiles(ports, roles)
@@ -66,7 +68,8 @@ def analyse(model: ir.Model, roles: Roles) -> Network:
         replace(spec, span=span(limits[spec.name])) if spec.name in limits else spec
         for spec in (port.spec for port in traced.ports)
     )
-    schema = Schema(inputs, _output_names(model, traced))
+    names = _output_names(model, traced)
+    schema = Schema(inputs, classes if len(set(classes)) == len(names) > 1 else names)
     network = Network(model, traced, lifted, raw, limits, profiles, schema)
     if traced.single and not network.rowwise:
         why = next(iter(obstacles(lifted)), "an input has no fixed length")
@@ -81,8 +84,12 @@ def _lifted(model: ir.Model, ports: Sequence[Port]) -> tuple[Trace, Lifted]:
     while True:
         traced = trace(model, ports)
         lifted = lift(model, traced, inputs_only=opset(model) < OLDEST_OPSET)
-        if not inline_branches(model, traced, lifted):
+        if inline_branches(model, traced, lifted):
+            continue
+        if traced.longer is not None or not replace_embedding_bags(model, traced, lifted):
             return traced, lifted
+        model.graph.sort()
+        common.RemoveUnusedNodesPass()(model)
 
 
 def obstacles(lifted: Lifted) -> list[str]:

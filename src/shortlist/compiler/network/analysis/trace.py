@@ -9,6 +9,7 @@ import onnx
 import onnx_ir as ir
 
 from shortlist.compiler.network.analysis.samples import Rows, filled, source_feed
+from shortlist.compiler.network.source.embedding_tables import tables_of
 from shortlist.compiler.network.source.inputs import RE_EXPORT, Port
 from shortlist.compiler.network.terms.indices import Shape
 from shortlist.errors import ModelError
@@ -75,7 +76,7 @@ class Trace:
 
     def tensors(self, value: ir.Value) -> list[Array]:
         """One for each batch size."""
-        if value.is_initializer() and value.const_value is not None:
+        if value.const_value is not None:
             if value not in self.weights:
                 self.weights[value] = value.const_value.numpy()
             return [self.weights[value]] * len(self.runs)
@@ -110,10 +111,11 @@ def trace(model: ir.Model, ports: Sequence[Port]) -> Trace:
     if not names:
         raise ModelError("expected a network that computes something, found no nodes")
     session = open_session(proto.SerializeToString(), optimize=False)
+    tables = tables_of(model)
 
     def run(ports: Sequence[Port], rows: int, filler: int, length: int = LENGTH) -> Rows:
         feed = source_feed(ports, filled(ports, rows, filler, length))
-        return feed | dict(zip(names, session(names, feed), strict=True))
+        return feed | dict(zip(names, session(names, feed | tables), strict=True))
 
     # A graph that declares a dynamic batch may still have a batch of one written into it.
     single = [replace(port, batched=False) for port in ports]

@@ -17,8 +17,9 @@ from shortlist.compiler.network.passes.choose_cached import (
 from shortlist.compiler.network.passes.fuse_attention import Fusion, fuse_attention
 from shortlist.compiler.network.plan import Plan
 from shortlist.compiler.network.report import describe
+from shortlist.compiler.network.source.embedding_tables import tables_of
 from shortlist.compiler.network.terms.term import REQUEST, STORED, Term, Varies, ordered
-from shortlist.runtime.bundle import Bundle
+from shortlist.runtime.bundle import Bundle, MappedArray
 from shortlist.runtime.network.settings import (
     ATTENTION_OPERANDS,
     Attention,
@@ -61,7 +62,12 @@ def assemble(network: Network, plan: Plan, notes: Mapping[str, str]) -> Bundle:
         network.scattered,
         _no_nulls(plan.terms),
     )
-    return Bundle("network", network.schema, asdict(settings), files)
+    return as_bundle(network, asdict(settings), files)
+
+
+def as_bundle(network: Network, settings: Mapping[str, object], files: Files) -> Bundle:
+    arrays = {name: MappedArray(table) for name, table in tables_of(network.model).items()}
+    return Bundle("network", network.schema, settings, files, arrays=arrays)
 
 
 def offline_graph(

@@ -137,8 +137,14 @@ class Emitter:
 
     def _lookup(self, term: Term) -> Tensor:
         ids = self.tensor(term.args[0])
-        name = self._writer.node("Gather", self._writer.constant(term.data), ids.name)
-        return self._result(term, name, (*ids.shape, term.data.shape[1]))
+        table, shape = self._writer.table(term.data), (*ids.shape, term.data.shape[1])
+        name = self._writer.node("Gather", table or self._writer.constant(term.data), ids.name)
+        # A lifted table keeps the source's axes.
+        return (
+            self.tensors.unstacked(name, shape, ids.wide)
+            if table
+            else Tensor(name, shape, ids.wide)
+        )
 
     def _is_sum(self, term: Term) -> bool:
         """Whether it adds up an axis that is not the last, which needs no transpose."""

@@ -9,8 +9,8 @@ import onnx
 import onnx_ir as ir
 from onnx import helper, numpy_helper
 
-from shortlist.compiler.network.source.reading import opset
-from shortlist.compiler.network.terms.lift import reads
+from shortlist.compiler.network.source.embedding_tables import tables_of
+from shortlist.compiler.network.source.graphs import opset, reads
 from shortlist.compiler.network.terms.term import fingerprint
 from shortlist.inputs.frame import Array
 
@@ -25,6 +25,7 @@ class GraphWriter:
         self.graph = onnx.GraphProto(name="shortlist")
         self._names = (f"shortlist:{number}" for number in count())
         self._made: dict[Hashable, str] = {}
+        self._tables = tables_of(source)
 
     def input(self, name: str, dtype: np.dtype[Any], shape: Sequence[int | str | None]) -> str:
         if name not in self._made:
@@ -42,11 +43,21 @@ class GraphWriter:
 
     def constant(self, values: Array | Sequence[int]) -> str:
         array = values if isinstance(values, np.ndarray) else np.array(values, np.int64)
+        if (table := self.table(array)) is not None and self._tables[table].shape == array.shape:
+            return table
         key = fingerprint(array)
         if key not in self._made:
             self._made[key] = next(self._names)
             self.graph.initializer.append(numpy_helper.from_array(array, self._made[key]))
         return self._made[key]
+
+    def table(self, values: Array) -> str | None:
+        """The input that holds these elements, if they are a lifted embedding table's."""
+        for name, table in self._tables.items():
+            same = (table.ctypes.data, table.size) == (values.ctypes.data, values.size)
+            if same and values.flags.c_contiguous and len(table) == len(values):
+                return self.input(name, table.dtype, table.shape)
+        return None
 
     def node(self, op: str, *inputs: str, domain: str = "", **attributes: Any) -> str:
         """The name of its output. The same node is written only once."""
@@ -78,7 +89,9 @@ class GraphWriter:
         for value, name in given.items():
             self.graph.node.append(helper.make_node("Identity", [name], [str(value.name)]))
         for value in dict.fromkeys(value for node in nodes for value in reads(node)):
-            if value.is_initializer() and value.const_value is not None:
+            if value.name in self._tables:
+                self.table(self._tables[str(value.name)])
+            elif value.const_value is not None:
                 self.graph.initializer.append(ir.serde.serialize_tensor(value.const_value))
                 self.graph.initializer[-1].name = str(value.name)
         self.graph.node.extend(ir.serde.serialize_node(node) for node in nodes)

@@ -11,7 +11,7 @@ import numpy as np
 
 from shortlist.compiler.network.analysis.network import Network
 from shortlist.compiler.network.analysis.samples import Rows, read_column
-from shortlist.compiler.network.emit.assemble import assemble, offline_graph
+from shortlist.compiler.network.emit.assemble import as_bundle, assemble, offline_graph
 from shortlist.compiler.network.emit.emitter import Grid
 from shortlist.compiler.network.plan import Plan
 from shortlist.compiler.network.terms.algebra import rewrite
@@ -107,7 +107,7 @@ def _calibrate(network: Network, layers: Sequence[Term], rows: Rows) -> list[Gri
     files: dict[str, bytes] = {}
     stage = offline_graph(network, outputs, "calibration", files)
     feeds = [Feed(spec, network.limits.get(spec.name)) for spec in network.schema.inputs]
-    runner = Runner(Bundle("network", network.schema, {}, files), stage, feeds)
+    runner = Runner(as_bundle(network, {}, files), stage, feeds)
     batch = as_batch(rows)
     each = {feed.name: feed.read(batch) for feed in runner.feeds}
     return [_grid(values) for values in runner.run(stage.outputs, batch.rows, each, {})]

@@ -6,6 +6,8 @@ from operator import index
 import numpy as np
 import onnx_ir as ir
 
+from shortlist.compiler.network.source.embedding_tables import is_weight
+from shortlist.compiler.network.source.graphs import NodeAdder, free_names
 from shortlist.errors import InputError, preview
 
 Ranges = Mapping[str, tuple[int, int]]
@@ -33,21 +35,14 @@ def unpack_ranges(model: ir.Model, ranges: Ranges) -> str | None:
         parts[str(packed.name)] = rest
     parts = dict(sorted(parts.items(), key=lambda part: part[1][0]))
     scattered = str(packed.name) if rest and rest[-1] - rest[0] >= len(rest) else None
-    for value in ir.convenience.create_value_mapping(graph).values():
-        if value.name in parts:
-            value.name = f"shortlist:renamed:{value.name}"
+    free_names(graph, parts)
     assert packed.shape is not None
     inputs = [
         ir.val(name, packed.dtype, ir.Shape([packed.shape[0], len(columns)]))
         for name, columns in parts.items()
     ]
-    order = ir.tensor(np.argsort(np.concatenate([*parts.values()])), name="shortlist:order")
-    graph.register_initializer(columns := ir.val(order.name, const_value=order))
-    joined = ir.node("Concat", inputs, {"axis": 1})
-    ordered = ir.node("Gather", [joined.outputs[0], columns], {"axis": 1})
-    packed.replace_all_uses_with(ordered.outputs[0])
-    graph.extend([joined, ordered])
-    joined.outputs[0].name, ordered.outputs[0].name = "shortlist:joined", "shortlist:packed"
+    add, order = NodeAdder(graph, "packed"), np.argsort(np.concatenate([*parts.values()]))
+    packed.replace_all_uses_with(add("Gather", add("Concat", *inputs, axis=1), order, axis=1))
     kept = [new for value in graph.inputs for new in (inputs if value is packed else [value])]
     graph.inputs.clear()
     graph.inputs.extend(kept)
@@ -69,7 +64,7 @@ def _packed(graph: ir.Graph, least: int) -> tuple[ir.Value, int]:
     found = [
         (value, width)
         for value in graph.inputs
-        if value.shape is not None and len(value.shape) == 2
+        if value.shape is not None and len(value.shape) == 2 and not is_weight(value)
         if isinstance(width := value.shape[1], int) and width >= least
     ]
     if len(found) != 1:

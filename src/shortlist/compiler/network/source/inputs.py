@@ -5,6 +5,7 @@ from typing import cast, get_args
 
 import onnx_ir as ir
 
+from shortlist.compiler.network.source.embedding_tables import is_weight
 from shortlist.compiler.profiles.roles import Roles
 from shortlist.errors import InputError, ModelError
 from shortlist.schema import DataType, Input
@@ -29,7 +30,7 @@ class Port:
 
 def read_ports(model: ir.Model, roles: Roles) -> list[Port]:
     """If no port is batched, the model was exported for one row at a time."""
-    ports = [_port(value) for value in model.graph.inputs]
+    ports = [_port(value) for value in model.graph.inputs if not is_weight(value)]
     if not ports:
         raise ModelError("expected a network with inputs, found none")
     dynamic = any(port.batched for port in ports)

@@ -4,7 +4,7 @@ A node that mixes rows, an operator off the allow-lists and a subgraph are not l
 anything that reads them. Those nodes stay online as they are.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,6 +12,8 @@ import numpy as np
 import onnx_ir as ir
 
 from shortlist.compiler.network.analysis.trace import RowAxis, Trace
+from shortlist.compiler.network.source.embedding_tables import is_weight
+from shortlist.compiler.network.source.graphs import reads
 from shortlist.compiler.network.source.inputs import Port
 from shortlist.compiler.network.terms.algebra import constant, lookup, reshape, view
 from shortlist.compiler.network.terms.indices import squeezed
@@ -21,6 +23,7 @@ from shortlist.compiler.network.terms.lift_moves import MOVES, moved_indices
 from shortlist.compiler.network.terms.term import Term, Varies, make
 
 MIXES = "it mixes rows"
+COUNTS = "it depends on the number or order of the rows"
 UNKNOWN = "it is not known to keep rows apart"
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
 
@@ -50,7 +53,7 @@ class _Refused(Exception):
 
 def lift(model: ir.Model, trace: Trace, inputs_only: bool = False) -> Lifted:
     """Vectors of any length are taken to have the length that they had in the trace."""
-    lifter = Lifter(trace, Lifted(known=set(model.graph.initializers.values())))
+    lifter = Lifter(trace, Lifted(known=weights_of(model)))
     for port in trace.ports:
         shape = trace.tensors(port.value)[0].shape
         shape = (1, *shape[1:]) if port.has_axis else shape
@@ -66,14 +69,8 @@ def input_term(port: Port, shape: tuple[int, ...]) -> Term:
     return make("input", (), shape, np.dtype(port.spec.dtype), detail=port.spec, varies=varies)
 
 
-def reads(node: ir.Node) -> Iterator[ir.Value]:
-    """Its inputs, and the values of the graph around it that its subgraphs use."""
-    yield from (value for value in node.inputs if value is not None)
-    for attribute in node.attributes.values():
-        if attribute.type == ir.AttributeType.GRAPH:
-            inner = attribute.as_graph()
-            used = [value for part in inner for value in reads(part)]
-            yield from (value for value in (*used, *inner.outputs) if value.graph is not inner)
+def weights_of(model: ir.Model) -> set[ir.Value]:
+    return set(filter(is_weight, (*model.graph.initializers.values(), *model.graph.inputs)))
 
 
 def call_term(call: OpaqueCall, args: Sequence[Term], dtype: np.dtype[Any]) -> Term:
@@ -122,7 +119,7 @@ class Lifter:
     def _steady(self, value: ir.Value) -> bool:
         """Whether it is the same for every row of the trace."""
         runs = self.trace.tensors(value)
-        if value.is_initializer() or not isinstance(runs[0], np.ndarray):
+        if is_weight(value) or not isinstance(runs[0], np.ndarray):
             return True
         if (layout := self.trace.layout(value)) is None:
             return False
@@ -215,10 +212,10 @@ class Lifter:
         if value in self.lifted.terms:
             return self.lifted.terms[value]
         layout, tensors = self._layout(value), self.trace.tensors(value)
-        if value.is_initializer():
+        if is_weight(value):
             return constant(tensors[0])
         if value in self._counted or not self._steady(value):
-            raise _Refused("it depends on the number or order of the rows")
+            raise _Refused(COUNTS)
         return constant(layout.split(tensors[0], self.trace.batches[0])[0])
 
     def _layout(self, value: ir.Value) -> RowAxis:

@@ -127,6 +127,9 @@ def make(
 
 
 def fingerprint(data: Array) -> Hashable:
+    """Equal for equal arrays. A large read-only one is a weight, and is known by its address."""
+    if data.nbytes >= 1 << 20 and not data.flags.writeable and data.flags.c_contiguous:
+        return data.shape, data.dtype, data.ctypes.data
     return data.shape, data.dtype, xxh3_128_digest(np.ascontiguousarray(data).data)
 
 
