@@ -67,8 +67,8 @@ def compare(model: Path, rows: int, case: str, rounds: int, alone: bool) -> list
     keep = ["--keep", "id"] if columns == "id" else []
     rivals = {"shortlist": [*SHORTLIST, "score", model, source, "-o", output, *keep]}
     if not alone:
-        peer = "pyarrow + CatBoost" if kind == "parquet" else "pandas + CatBoost"
-        rivals[peer] = [*PEERS, model, source, output, columns]
+        for way in "whole", "streamed":
+            rivals[f"polars + CatBoost, {way}"] = [*PEERS, model, source, output, columns, way]
     runs, scores = {name: [] for name in rivals}, {}
     for _ in range(rounds):
         for name, command in rivals.items():
@@ -98,7 +98,7 @@ def main() -> None:
     parser.add_argument(
         "--cases",
         default="parquet:parquet:all,parquet:parquet:id,csv:csv:id,csv:parquet:all",
-        help="each as INPUT:OUTPUT:COLUMNS; csv:csv:all is left out because pandas takes minutes",
+        help="each as INPUT:OUTPUT:COLUMNS",
     )
     parser.add_argument(
         "--tenfold", action="store_true", help="also Shortlist on ten times the rows"

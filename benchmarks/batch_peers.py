@@ -1,4 +1,6 @@
-"""The script that `shortlist score` replaces, polars with CatBoost: MODEL INPUT OUTPUT all|id.
+"""The script that `shortlist score` replaces, polars with CatBoost.
+
+    MODEL INPUT OUTPUT all|id whole|streamed
 
 It uses every core, gives CatBoost float32 in the column order that it takes without a copy, and
 writes Parquet without compression or statistics, which cost time.
@@ -10,21 +12,22 @@ import catboost
 import polars as pl
 
 
-def main(path: str, source: str, target: str, columns: str) -> None:
+def main(path: str, source: str, target: str, columns: str, way: str) -> None:
     model = catboost.CatBoost().load_model(path)
+    names = model.feature_names_
     if source.endswith(".parquet"):
-        table = pl.read_parquet(source)
+        table = pl.scan_parquet(source)
     else:
-        table = pl.read_csv(
-            source, schema_overrides=dict.fromkeys(model.feature_names_, pl.Float32)
-        )
-    x = table.select(model.feature_names_).to_numpy(order="fortran")
-    scores = model.predict(catboost.Pool(x), thread_count=-1)
-    scored = (table if columns == "all" else table.select("id")).with_columns(score=scores)
+        table = pl.scan_csv(source, schema_overrides=dict.fromkeys(names, pl.Float32))
+    parts = []
+    for part in [table.collect()] if way == "whole" else table.collect_batches(chunk_size=1 << 16):
+        x = part.select(names).to_numpy(order="fortran")
+        scores = model.predict(catboost.Pool(x), thread_count=-1)
+        parts.append((part if columns == "all" else part.select("id")).with_columns(score=scores))
     if target.endswith(".csv"):
-        scored.write_csv(target)
+        pl.concat(parts).write_csv(target)
     else:
-        scored.write_parquet(target, compression="uncompressed", statistics=False)
+        pl.concat(parts).write_parquet(target, compression="uncompressed", statistics=False)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +25,12 @@ MISSING = ("", "NA", "N/A", "n/a", "na", "#N/A", "<NA>", "null", "NULL", "Null",
 
 WHOLE = r"^(-?[0-9]{1,15})\.0$"
 """How pandas writes the integers of a column that has a gap. Longer ones may have lost digits."""
+
+# Other spellings of numbers, as patterns for Arrow, each with its plain form.
+_SIGNS = ((r"^(?:\((\d.*)\)|(\d.*)-|\x{2212}(.*))$", r"-\1\2\3"), (r"^\+", ""))
+_WORDS = (("(?i)^true$", "1"), ("(?i)^false$", "0"))
+_ZERO_FRACTION = (r"^(-?\d+)\.0*$", r"\1")
+_THOUSANDS = r"^-?[1-9]\d?\d?((,\d\d\d)+\.\d+|(,\d\d\d){%d,}|([ ']\d\d\d)+(\.\d+)?)$"
 
 _FAILURES = (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError)
 
@@ -100,28 +107,28 @@ def _advice(found: object, kind: Arrow) -> str:
 
 
 def _numbers(text: Arrow, kind: Arrow, decimal: str | None) -> Arrow:
-    if decimal != ",":
-        try:
-            return text.cast(kind)
-        except pa.ArrowInvalid:
-            pass
-    text = pc.utf8_trim_whitespace(pc.utf8_normalize(text, "NFKC"))
-    text = pc.if_else(pc.is_in(text, pa.array(MISSING)), None, text)
+    """Each step is taken only if the cheaper ones before it leave a cell that is no number."""
     if decimal == ",":
         for old, new in ((".", "\0"), (",", "."), ("\0", ",")):
             text = pc.replace_substring(text, old, new)
-    text = pc.replace_substring_regex(text, r"^(?:\((\d.*)\)|(\d.*)-|\x{2212}(.*))$", r"-\1\2\3")
+    with suppress(pa.ArrowInvalid):
+        return text.cast(kind)
+    with suppress(pa.ArrowInvalid):
+        return _without_missing(text).cast(kind)
+    text = _without_missing(pc.utf8_normalize(text, "NFKC"))
+    for spelling, plain in _SIGNS:
+        text = pc.replace_substring_regex(text, spelling, plain)
     # Unless the decimal mark is known, "1,234" could be either of two numbers and is left to fail.
-    least = 1 if decimal else 2
-    grouped = rf"^-?[1-9]\d?\d?((,\d\d\d)+\.\d+|(,\d\d\d){{{least},}}|([ ']\d\d\d)+(\.\d+)?)$"
-    plain = pc.replace_substring_regex(text, "[, ']", "")
-    text = pc.if_else(pc.match_substring_regex(text, grouped), plain, text)
-    spellings = [(r"^\+", ""), ("(?i)^true$", "1"), ("(?i)^false$", "0")]
-    if not pa.types.is_floating(kind):
-        spellings.append((r"^(-?\d+)\.0*$", r"\1"))
-    for old, new in spellings:
-        text = pc.replace_substring_regex(text, old, new)
+    grouped = pc.match_substring_regex(text, _THOUSANDS % (1 if decimal else 2))
+    text = pc.if_else(grouped, pc.replace_substring_regex(text, "[, ']", ""), text)
+    for spelling, plain in _WORDS if pa.types.is_floating(kind) else (*_WORDS, _ZERO_FRACTION):
+        text = pc.replace_substring_regex(text, spelling, plain)
     return text.cast(kind)
+
+
+def _without_missing(text: Arrow) -> Arrow:
+    text = pc.utf8_trim_whitespace(text)
+    return pc.if_else(pc.is_in(text, pa.array(MISSING)), None, text)
 
 
 def _vectors(text: Arrow, kind: Arrow) -> Arrow:
