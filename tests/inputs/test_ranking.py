@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from shortlist.errors import InputError
 from shortlist.inputs.frame import EMPTY
 from shortlist.inputs.ids import as_ids
-from shortlist.inputs.request import Call, Request
-from shortlist.results import Scores, best_first, rank
+from shortlist.inputs.request import Call, Request, as_request
+from shortlist.results import Scores, best_first, rank, rank_request
 
 TIED = st.sampled_from([0.0, -0.0, 1.0, 2.0, math.inf, -math.inf, math.nan])
 
@@ -49,3 +49,19 @@ def test_a_long_ranking_keeps_ties_in_input_order(levels):
     values = np.random.default_rng(0).integers(levels, size=1000).astype(np.float32)
     values[[5, 9]] = 0.0, -0.0
     assert best_first(values).tolist() == sorted(range(1000), key=lambda row: -values[row])
+
+
+def test_excluded_ids_are_left_out_and_pinned_ones_come_first():
+    def ranked(top_k=None, ids=(1, 2, 3, 4, 2), **rules):
+        request = as_request(np.zeros((5, 1)), ids=ids, **rules)
+        return rank_request(Scores(np.arange(5.0)), request, top_k, None).ids
+
+    assert ranked(exclude=[2, 99]) == [4, 3, 1]
+    assert ranked(3, pin=["3", 1, 3], exclude=[4]) == [3, 1, 2]
+    for rules, words in [
+        ({"pin": [9]}, "which ids lacks"),
+        ({"pin": [1], "exclude": [1]}, "both in exclude and in pin"),
+        ({"exclude": [1], "ids": None}, "pass the candidates' ids"),
+    ]:
+        with pytest.raises(InputError, match=words):
+            ranked(**rules)

@@ -32,10 +32,10 @@ def models(trained, ranker, tmp_path_factory):
 def pipeline(tmp_path, models):
     """Binds the declared text to `models`, or to the given stand-ins for some of them."""
 
-    def bind(text, **others):
+    def bind(text, live=(), **others):
         (tmp_path / "pipeline.toml").write_text(text)
         every = models | others
-        return read_pipeline(tmp_path / "pipeline.toml").bind(
+        return read_pipeline(tmp_path / "pipeline.toml", live).bind(
             lambda name, version: Member(version or "1", every[name])
         )
 

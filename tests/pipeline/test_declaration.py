@@ -14,7 +14,7 @@ from shortlist.pipeline import read_pipeline
         ('stage = [{model = "light", kept = 3}]', "stage 1 kept: no such key"),
         ('stage = [{model = "light", keep = 0}, {model = "ranker"}]', "stage 1 keep"),
         ('stage = [{model = "light", keep = 3}]', "set top_k"),
-        ('stage = [{model = "light", blend = "1"}]', "either model or blend"),
+        ('stage = [{model = "light", blend = "1"}]', "exactly one of model, blend"),
         ('stage = [{model = "light"}, {model = "light"}]', "stage 2: an earlier stage is called"),
         ('stage = [{blend = "light"}, {model = "light"}]', "earlier stages are none"),
         ('stage = [{model = "light"}, {blend = "light", raw = true}]', "applies to a model"),

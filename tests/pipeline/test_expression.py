@@ -30,7 +30,7 @@ def test_arithmetic(text, expected):
 @pytest.mark.parametrize(
     "text",
     [
-        *("", "1 + 2", "a +", "a ^ 2", "a < 1", "a if a else a", "'a' * a", "True + a", "1j * a"),
+        *("", "1 + 2", "a +", "a ^ 2", "a is 1", "a if a else a", "'a' * a", "a < 'x'", "1j * a"),
         *("open('x')", "a.b.c", "a.b()", "a[0]", "[a]", "lambda: a", "(x := a)", "a\0"),
         *("log(a, a)", "max(a)", "log(x=a)", "log(*a)", "a * 1e999", "a * " + "9" * 400),
         *("-" * 1500 + "a", "(" * 900 + "a" + ")" * 900, "a+" * 2000 + "a"),

@@ -1,6 +1,7 @@
 import gc
 import time
 import weakref
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -153,6 +154,7 @@ class Costly:
 
     def __init__(self, model, monkeypatch, seconds):
         self.model, self.schema, self.seconds, self.now = model, model.schema, seconds, 0.0
+        self.engine, self.attribute_names = model.engine, ()
         monkeypatch.setattr(time, "monotonic", lambda: self.now)
 
     def evaluate(self, request):
@@ -192,3 +194,27 @@ def test_the_earlier_order_comes_back_flagged_and_in_time(
 def test_there_is_no_fall_back_unless_it_is_declared(pipeline, ranker, models, monkeypatch):
     costly = Costly(models["ranker"], monkeypatch, 1)
     assert pipeline(CASCADE, ranker=costly).evaluate(costly.request(ranker.x, 0.1)).flags == ()
+
+
+def test_a_stage_too_slow_for_its_first_slice_falls_back_in_time(
+    pipeline, ranker, models, monkeypatch
+):
+    costly = Costly(models["ranker"], monkeypatch, 0.06)
+    rules = '{filter = "bm25 > 0"}, {filter = "ranker > 9"}'
+    text = f'fallback = true\nstage = [{{model = "light"}}, {{model = "ranker"}}, {rules}]'
+    bound = pipeline(text, ranker=costly)
+    for _ in range(12):
+        request = costly.request(ranker.x, 0.15)
+        scores = bound.evaluate(request)
+        assert costly.now < request.deadline and scores.flags == ("fallback:light",)
+        assert set(scores.order) == set(np.flatnonzero(ranker.x[:, 0] > 0))
+
+
+def test_a_stage_that_mixes_rows_runs_whole_or_not_at_all(pipeline, ranker, models, monkeypatch):
+    costly, sizes = Costly(models["ranker"], monkeypatch, 0.001), []
+    costly.engine, evaluate = SimpleNamespace(mixes_rows=True), costly.evaluate
+    costly.evaluate = lambda request: sizes.append(request.rows) or evaluate(request)
+    text = 'fallback = true\nstage = [{model = "light"}, {model = "ranker"}]'
+    bound = pipeline(text, ranker=costly)
+    flags = [bound.evaluate(costly.request(ranker.x, left)).flags for left in (0.6, 0.6, 0.3)]
+    assert (flags, sizes) == ([(), (), ("fallback:light",)], [400, 400])

@@ -27,9 +27,13 @@ class Binding:
     """An input to fill from `ids`, because the rest of its profile comes with the request."""
     user_key: Input | None = None
     """The same, from `user`."""
+    matrix_width: int = 0
+    """Set if the request's one column stands for a bare matrix, of this width."""
 
     def completed(self, request: Request) -> Request:
-        """The request with those key inputs, to which the positions refer."""
+        """The request as the positions refer to it."""
+        if self.matrix_width:
+            request = replace(request, candidates=_as_matrix(request.candidates, self.matrix_width))
         if self.item_key is not None:
             column = {self.item_key.name: ids_as_input(request.ids, self.item_key)}
             request = replace(request, candidates=request.candidates.extended(column, request.rows))
@@ -72,6 +76,12 @@ class Names:
 def bind(schema: Schema, layout: Layout) -> Binding:
     """A profile that comes whole with the request is used instead of the stored one."""
     names, width, shared = layout.names, layout.width, layout.shared
+    if names is not None and width == 1 and not schema.named and not shared:
+        # Such as {"X": matrix}, for trees that were exported with one matrix as their input.
+        whole = sum(spec.width for spec in schema.scoped("candidate"))
+        if whole > 1 and not Names(names).positions(schema.inputs):
+            bare = bind(schema, layout._replace(names=None, width=whole, ordered=True))
+            return replace(bare, matrix_width=whole)
     by_id: dict[Scope, Key] = {}
     if names is not None or not _holds_every_input(schema, layout):
         by_id |= {"item": schema.item_key} if layout.has_ids and schema.item_key else {}
@@ -113,6 +123,16 @@ def key_input(schema: Schema, scope: Scope, key: str) -> Input | None:
 def ids_as_input(ids: Ids, spec: Input) -> Column:
     """The same values, whether the ids came as integers or as text."""
     return as_text(ids) if spec.dtype == "category" else narrowest(ids)
+
+
+def _as_matrix(frame: Frame, width: int) -> Frame:
+    column = frame.column(0)
+    if not isinstance(column, np.ndarray) or column.shape[1:] != (width,):
+        raise InputError(
+            f"expected {width} columns, or one that holds {width} numbers for each candidate",
+            column=frame.names[0] if frame.names else None,
+        )
+    return Frame(frame.rows, column)
 
 
 def _holds_every_input(schema: Schema, layout: Layout) -> bool:

@@ -1,20 +1,29 @@
-"""One request's way through the stages: who is still in, and what each stage gave them."""
+"""One request's way through the stages: who is still in, and what each stage did to them."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import chain, islice
 
 import numpy as np
 
-from shortlist.errors import ExpiredError
-from shortlist.inputs.frame import Array, Column
+from shortlist.errors import ExpiredError, InputError, among
+from shortlist.inputs.frame import Array
+from shortlist.inputs.ids import Ids
 from shortlist.inputs.request import Request
-from shortlist.pipeline.declaration import BlendStage, ModelStage
-from shortlist.pipeline.expression import Reference
-from shortlist.results import Scores, best_first
+from shortlist.pipeline.caps import ValueOf, cap_in_window, cap_overall
+from shortlist.pipeline.declaration import BlendStage, CapStage, FilterStage, ModelStage, Stage
+from shortlist.pipeline.expression import Expression, Reference
+from shortlist.pipeline.functions import Value
+from shortlist.pipeline.values import RuleValues
+from shortlist.results import Scores, best_first, excluded_and_pinned
+
+_HEAD = 48
+"""How many of the best are put in order before a cap asks for more."""
+_NO_ROWS = np.empty(0, np.intp)
 
 
 @dataclass(slots=True)
-class _Result:
+class _StageScores:
     """In input order, with NaN for the candidates that the stage did not see."""
 
     score: Array | None
@@ -23,7 +32,7 @@ class _Result:
 
 
 class _Fallback(Scores):
-    def whole(self, ids: Column | None) -> Array:
+    def whole(self, ids: Ids | None) -> Array:
         """A bare array carries no flag, so it must not hold another stage's scores."""
         raise ExpiredError(
             "the pipeline would not finish by the deadline; allow more time, or call rank to get "
@@ -32,19 +41,30 @@ class _Fallback(Scores):
 
 
 class Cascade:
-    def __init__(self, request: Request) -> None:
-        self.request = request
-        """For only the candidates that are still in."""
-        self._total = request.rows
-        self.rows = np.arange(request.rows)
-        """Where those are in the whole request."""
-        self._results: dict[str, _Result] = {}
-        self._dropped: list[Array] = []
-        self._unscored = np.zeros(request.rows, bool)
-        self._flags: list[str] = []
-        self._fresh = self._unknown = 0
+    def __init__(self, request: Request, values: RuleValues) -> None:
+        self._request, self._values, self._total = request, values, request.rows
+        self._traced = request.stages or request.explain
+        self.rows = np.arange(self._total)
+        """The positions of the candidates that are still in. Input order settles later ties."""
+        self.scores: dict[str, _StageScores] = {}
         self.leader: str | None = None
         """The latest stage that gave each candidate a single score."""
+        self._caps: list[tuple[CapStage, ValueOf]] = []
+        """Those that the leader's order has yet to pass."""
+        self._cut: list[Array] = []
+        self._unscored = _NO_ROWS
+        self._flags: list[str] = []
+        self._fresh = self._unknown = 0
+        self._decisions: dict[int, str] = {}
+        self._pinned = _NO_ROWS
+        if request.exclude is not None or request.pin is not None:
+            excluded, self._pinned = excluded_and_pinned(request)
+            self._note(self._pinned, "pinned")
+            self._drop(excluded, "excluded")
+
+    def survivors(self) -> Request:
+        whole = len(self.rows) == self._total
+        return self._request if whole else self._request.take(self.rows)
 
     def add_model(self, stage: ModelStage, scores: Scores) -> None:
         values = self._spread(scores.values)
@@ -54,48 +74,117 @@ class Cascade:
         self._flags += scores.flags
         self._fresh = max(self._fresh, scores.fresh)
         self._unknown = max(self._unknown, scores.unknown)
-        if scores.unscored is not None and scores.unscored.any():
-            self._unscored[self.rows[scores.unscored]] = True
-            self._narrow(~scores.unscored)
-        self._add(stage, _Result(score, outputs))
+        unscored = scores.unscored
+        if scores.omitted is not None:
+            self._pinned = self._pinned[~np.isin(self._pinned, self.rows[scores.omitted])]
+            unscored = None if unscored is None else unscored[~scores.omitted]
+            self._drop(scores.omitted, "removed")
+        if unscored is not None and unscored.any():
+            self._unscored = np.union1d(self._unscored, self.rows[unscored])
+            self._drop(unscored, f"unscored:{stage.name}")
+        self._add(stage, _StageScores(score, outputs))
 
     def add_blend(self, stage: BlendStage) -> None:
-        self._add(stage, _Result(self._spread(stage.blend.evaluate(self._lookup)), {}))
+        self._add(stage, _StageScores(self._spread(self._evaluate(stage.expression, float)), {}))
 
-    def finish(self, top_k: int | None, stages: bool, *, early: bool = False) -> Scores:
-        """Ranked by the leader; then those cut, from the latest cut back; then the unscored."""
-        assert self.leader is not None
-        score = self._results[self.leader].score
-        assert score is not None
-        unscored = np.flatnonzero(self._unscored)
-        best = self.rows[best_first(score[self.rows])]
+    def add_filter(self, stage: FilterStage) -> None:
+        failed = ~self._evaluate(stage.expression, bool)
+        if len(self._pinned):
+            failed &= ~np.isin(self.rows, self._pinned)
+        self._drop(failed, f"dropped:{stage.name}")
+
+    def add_cap(self, stage: CapStage) -> None:
+        known = stage.by in self.scores
+        values = self.scores[stage.by].score if known else self._values.of(stage.by, None)
+        self._caps.append((stage, _reader(values, stage.by, self._request.top_k is not None)))
+
+    def keep(self, stage: Stage) -> None:
+        """Let the best `stage.keep` go on, and the pinned."""
+        if stage.keep is not None and stage.keep < len(self.rows):
+            order = self._order(None)
+            cut = order[stage.keep + len(self._pinned) :]
+            self._cut.append(cut)
+            leaving = np.zeros(self._total, bool)
+            leaving[cut] = True
+            self._drop(leaving[self.rows], f"cut:{stage.name}")
+
+    def finish(self, top_k: int | None, *, early: bool = False) -> Scores:
+        """The pinned, the survivors, those cut (from the latest cut back), then the unscored."""
+        score, order = self._leading(), self._order(top_k)
+        if len(order) != top_k:
+            last = self._unscored[~np.isin(self._unscored, self._pinned)]
+            order = np.concatenate([order, *reversed(self._cut), last])[:top_k]
+        unscored = None
+        if len(self._unscored):
+            unscored = np.zeros(self._total, bool)
+            unscored[self._unscored] = True
+            score = np.where(unscored, np.nan, score)
         flags = [*self._flags, f"fallback:{self.leader}"] if early else self._flags
         return (_Fallback if early else Scores)(
-            np.where(self._unscored, np.nan, score) if len(unscored) else score,
-            self._unscored if len(unscored) else None,
-            np.concatenate([best, *reversed(self._dropped), unscored])[:top_k],
+            score,
+            unscored,
+            order,
             flags=tuple(dict.fromkeys(flags)),
             fresh=self._fresh,
-            unknown=max(self._unknown, len(unscored)),
-            stages=self._stages() if stages else {},
+            unknown=self._unknown,
+            stages=self._stages() if self._traced else {},
+            decisions=self._decisions,
         )
 
-    def _add(self, stage: ModelStage | BlendStage, result: _Result) -> None:
-        self._results[stage.name] = result
-        if result.score is None:
-            return
-        self.leader = stage.name
-        if stage.keep is not None and stage.keep < len(self.rows):
-            order = best_first(result.score[self.rows])
-            self._dropped.append(self.rows[order[stage.keep :]])
-            kept = np.zeros(len(order), bool)
-            kept[order[: stage.keep]] = True
-            self._narrow(kept)
+    def _add(self, stage: ModelStage | BlendStage, result: _StageScores) -> None:
+        self.scores[stage.name] = result
+        if result.score is not None:
+            self.leader, self._caps = stage.name, []
 
-    def _narrow(self, kept: Array) -> None:
-        """Survivors stay in input order, so that later ties do too."""
-        self.request = self.request.take(np.flatnonzero(kept))
-        self.rows = self.rows[kept]
+    def _leading(self) -> Array:
+        score = self.scores[self.leader or ""].score
+        assert score is not None
+        return score
+
+    def _order(self, top_k: int | None) -> Array:
+        """The pinned, and then the other survivors by the leader's scores and the caps."""
+        rows, pinned = self.rows, self._pinned
+        if len(pinned):
+            rows = rows[~np.isin(rows, pinned)]
+        values = self._leading()[rows]
+        if not self._caps:
+            best = rows[best_first(values, top_k)]
+            return np.concatenate([pinned, best])[:top_k] if len(pinned) else best
+        fixed = set(pinned.tolist())
+        ranking: Iterator[int] = chain(pinned.tolist(), _lazily(rows, values, top_k))
+        moves: dict[str, set[int]] = {}
+        for cap, value_of in self._caps:
+            moved = moves[cap.name] = set()
+            if cap.window is None:
+                ranking = cap_overall(ranking, value_of, cap.most, fixed, moved)
+            else:
+                ranking = cap_in_window(ranking, value_of, cap.most, cap.window, fixed, moved)
+        order = np.fromiter(ranking if self._traced else islice(ranking, top_k), np.intp)
+        for name, moved in moves.items() if self._traced else ():
+            self._decisions.update(dict.fromkeys(moved, f"moved:{name}"))
+        return order[:top_k]
+
+    def _drop(self, leaving: Array, why: str) -> None:
+        if self._traced:
+            self._note(self.rows[leaving], why)
+        self.rows = self.rows[~leaving]
+
+    def _note(self, rows: Array, why: str) -> None:
+        if self._traced:
+            self._decisions.update(dict.fromkeys(rows.tolist(), why))
+
+    def _evaluate(self, expression: Expression, dtype: type) -> Array:
+        """A value for each survivor."""
+        if not len(self.rows):
+            return np.empty(0, dtype)
+        try:
+            values = expression.evaluate(self._lookup)
+        except InputError:
+            with among(self.rows, self._request.context.names or ()):
+                raise
+        if np.ndim(values) > 1:
+            raise InputError("a rule reads a vector where it needs one number per candidate")
+        return values if np.shape(values) == self.rows.shape else np.full(len(self.rows), values)
 
     def _spread(self, values: Array) -> Array:
         if len(values) == self._total:
@@ -104,17 +193,44 @@ class Cascade:
         spread[self.rows] = values
         return spread
 
-    def _lookup(self, reference: Reference) -> Array:
-        result = self._results[reference[0]]
-        values = result.score if reference[1] is None else result.outputs[reference[1]]
+    def _lookup(self, reference: Reference) -> Value:
+        (name, output), whole = reference, len(self.rows) == self._total
+        if (result := self.scores.get(name)) is None:
+            return self._values.of(name, None if whole else self.rows)
+        values = result.score if output is None else result.outputs[output]
         assert values is not None
-        return values[self.rows]
+        return values if whole else values[self.rows]
 
     def _stages(self) -> dict[str, Array]:
         stages = {}
-        for name, result in self._results.items():
+        for name, result in self.scores.items():
             if result.score is not None:
                 stages[name] = result.score
             if len(result.outputs) > 1:
                 stages.update({f"{name}.{key}": v for key, v in result.outputs.items()})
         return stages
+
+
+def _lazily(rows: Array, values: Array, top_k: int | None) -> Iterator[int]:
+    """The rows best first. Most caps are content with the head."""
+    head = [] if top_k is None else rows[best_first(values, _HEAD + top_k)].tolist()
+    yield from head
+    yield from rows[best_first(values)[len(head) :]].tolist()
+
+
+def _reader(values: Value, name: str, few: bool) -> ValueOf:
+    """Gives one candidate's value, or None if it is missing. `few` of them will be asked for."""
+    if np.isscalar(values):
+        return lambda _: values if values == values else None
+    if not isinstance(values, np.ndarray):
+        return (lambda row: values[row].as_py()) if few else values.to_pylist().__getitem__
+    if values.ndim != 1:
+        raise InputError("expected one value per candidate to cap by, found a list", column=name)
+    if values.dtype.kind != "f":
+        return values.item
+
+    def number(row: int) -> Hashable | None:
+        value: float = values.item(row)
+        return value if value == value else None
+
+    return number

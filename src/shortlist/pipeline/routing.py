@@ -1,19 +1,21 @@
-"""Shows each stage the part of a request that it knows, under its own names.
+"""Shows each stage and rule the part of a request that it knows, under its own names.
 
 The candidates' columns are renamed, never copied.
 """
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import accumulate
 
 from shortlist.errors import InputError
-from shortlist.inputs.binding import Binding, bind, column_at
+from shortlist.inputs.binding import Binding, Names, bind, column_at
 from shortlist.inputs.frame import EMPTY, Array, Frame
 from shortlist.inputs.layout import Layout, PerLayout
 from shortlist.inputs.request import Request
+from shortlist.pipeline.names import Meaning
 from shortlist.pipeline.union import Union, width
+from shortlist.pipeline.values import Place
 from shortlist.schema import Input, Schema
 
 
@@ -35,43 +37,92 @@ class StageColumns:
             columns = {spec.name: column_at(given, at, spec) for spec, at in self.vectors}
             candidates = candidates.extended(columns, given.rows)
         context = _select(request.context, dict(self.context))
-        return replace(request, candidates=candidates, context=context, raw=raw)
+        return Request(
+            candidates,
+            context,
+            request.ids,
+            request.user,
+            request.items,
+            raw,
+            False,
+            request.deadline,
+        )
+
+
+@dataclass(frozen=True)
+class Routes:
+    """Where the stages and the rules find their values, in all requests of one layout."""
+
+    binding: Binding | None
+    """None for a bare matrix that goes to every stage as it is."""
+    stages: Mapping[str, StageColumns]
+    rules: Mapping[str, Place]
 
 
 class Router:
-    def __init__(self, union: Union, models: Mapping[str, Schema]) -> None:
-        self._routes = PerLayout(partial(_routes, union, models))
+    def __init__(
+        self, union: Union, models: Mapping[str, Schema], meanings: Mapping[str, Meaning]
+    ) -> None:
+        self._union, self._models = union, models
+        self._routes = PerLayout(partial(_routes, union, models, meanings))
 
-    def route(self, request: Request) -> tuple[Request, Mapping[str, StageColumns]]:
-        """The request, checked against all stages before one runs, and each stage's way into it."""
-        binding, routes = self._routes(request.layout)
-        return request if binding is None else binding.completed(request), routes
+    def route(self, request: Request) -> tuple[Request, Routes]:
+        """The request, checked against all stages before one runs, and the ways into it."""
+        routes = self._routes(request.layout)
+        return request if routes.binding is None else routes.binding.completed(request), routes
+
+    def for_retrieval(self, request: Request, stage: str) -> Request:
+        """What the first stage takes of a request that has no candidates yet."""
+        given = Names(request.context.names or ())
+        pairs = zip(self._models[stage].inputs, self._union.sources[stage], strict=True)
+        found = {spec.name: given.find(source) for spec, source in pairs}
+        positions = {name: at for name, at in found.items() if at is not None}
+        return replace(request, context=_select(request.context, positions), raw=False)
 
 
-@contextmanager
-def numbered_as(rows: Array, part: Request) -> Iterator[None]:
-    """Make an error in `part` name the candidate's row in the request that it was cut from."""
-    try:
-        yield
-    except InputError as error:
-        names = part.candidates.names
-        if error.row is None or not (names is None or error.column in (*names, "ids")):
-            raise
-        raise error.at_row(int(rows[error.row])) from None
+def numbered_as(error: InputError, rows: Array, part: Request) -> InputError:
+    """An error in `part`, at the candidate's row in the request that the part was cut from."""
+    names = part.candidates.names
+    if error.row is None or not (names is None or error.column in (*names, "ids")):
+        return error
+    return error.at_row(int(rows[error.row]))
 
 
 def _routes(
-    union: Union, models: Mapping[str, Schema], layout: Layout
-) -> tuple[Binding | None, dict[str, StageColumns]]:
+    union: Union, models: Mapping[str, Schema], meanings: Mapping[str, Meaning], layout: Layout
+) -> Routes:
     bare = layout.names is None
+    inputs = {meaning.name for meaning in meanings.values() if meaning.spec is not None}
     if bare and not layout.shared and _alike(union, models, layout.width):
-        return None, dict.fromkeys(models, StageColumns(None))
+        starts = {
+            name: start
+            for stage, schema in models.items()
+            for name, start in zip(
+                union.sources[stage],
+                accumulate((i.width for i in schema.inputs), initial=0),
+                strict=False,
+            )
+        }
+        if inputs <= starts.keys():
+            rules = {name: Place(m, starts.get(m.name)) for name, m in meanings.items()}
+            return Routes(None, dict.fromkeys(models, StageColumns(None)), rules)
     binding = bind(union.schema, layout)
-    columns = layout.width + (binding.item_key is not None)
-    return binding, {
+    bare |= bool(binding.matrix_width)
+    columns = (binding.matrix_width or layout.width) + (binding.item_key is not None)
+    stages = {
         stage: _route(schema, union.sources[stage], binding, columns, bare=bare)
         for stage, schema in models.items()
     }
+    rules = {name: _place(meaning, binding, layout) for name, meaning in meanings.items()}
+    return Routes(binding, stages, rules)
+
+
+def _place(meaning: Meaning, binding: Binding, layout: Layout) -> Place:
+    """A column that the caller sends wins over the stored attribute of its name."""
+    column = binding.candidates.get(meaning.name)
+    if column is None and meaning.kind == "attribute":
+        column = Names(layout.names or ()).find(meaning.name)
+    return Place(meaning, column, binding.context.get(meaning.name))
 
 
 def _alike(union: Union, models: Mapping[str, Schema], columns: int) -> bool:

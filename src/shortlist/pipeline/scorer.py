@@ -1,27 +1,35 @@
 """A declared pipeline, and the scorer that it becomes with one version of each of its models."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from shortlist.errors import InputError, ModelError, preview
+from shortlist.errors import InputError, preview
 from shortlist.inputs.frame import Array, Column
+from shortlist.inputs.ids import Ids
 from shortlist.inputs.request import Request
 from shortlist.pipeline.cascade import Cascade
 from shortlist.pipeline.declaration import (
     BlendStage,
+    CapStage,
     Declaration,
+    FilterStage,
     ModelStage,
+    ScoringStage,
+    Stage,
     read_declaration,
+    uses_of,
 )
+from shortlist.pipeline.names import RuleNames
 from shortlist.pipeline.pacing import Pace, stop_time
-from shortlist.pipeline.routing import Router, numbered_as
+from shortlist.pipeline.routing import Router, StageColumns, numbered_as
 from shortlist.pipeline.union import unite
+from shortlist.pipeline.values import RuleValues
 from shortlist.results import Scores
 from shortlist.runtime.model import Model
-from shortlist.schema import Schema
+from shortlist.schema import Input, Schema
 
 PLANS = 16
 """How many combinations of versions a pipeline remembers."""
@@ -33,40 +41,50 @@ class Member:
     scorer: Model
 
 
-class _Plan:
+class _PipelinePlan:
     """What follows from the models' schemas. It holds no model, so it keeps none in memory."""
 
-    def __init__(self, declaration: Declaration, models: Mapping[ModelStage, Schema]) -> None:
-        _check_outputs(declaration, models)
-        union = unite(models)
-        self.schema = union.schema
-        self.router = Router(union, {stage.name: schema for stage, schema in models.items()})
-        self.paces = {stage.name: Pace() for stage in models}
+    def __init__(
+        self, declaration: Declaration, members: Mapping[str, Member], live: Sequence[Input]
+    ) -> None:
+        schemas = {name: member.scorer.schema for name, member in members.items()}
+        stages = [stage for stage in declaration.stages if isinstance(stage, ModelStage)]
+        union = unite({stage: schemas[stage.name] for stage in stages})
+        self.keepers = {
+            attribute: name
+            for name, member in members.items()
+            for attribute in member.scorer.attribute_names
+        }
+        """For each item attribute, the last stage whose model keeps it."""
+        outputs = {name: schema.outputs for name, schema in schemas.items()}
+        names = RuleNames(declaration, union.schema, outputs, [*self.keepers], live)
+        self.schema = names.schema
+        self.router = Router(replace(union, schema=names.schema), schemas, names.meanings)
+        self.paces = {name: Pace() for name in members}
 
 
 class Pipeline:
-    def __init__(self, declaration: Declaration) -> None:
-        self._declaration = declaration
+    def __init__(self, declaration: Declaration, live: Sequence[Input] = ()) -> None:
+        self._declaration, self._live = declaration, live
         self._stages = [stage for stage in declaration.stages if isinstance(stage, ModelStage)]
         self.models = tuple(dict.fromkeys((stage.model, stage.version) for stage in self._stages))
         """Each by name and by version or label, where "" lets the server choose."""
-        self._plans: dict[tuple[int, ...], _Plan] = {}
+        self._plans: dict[tuple[int, ...], _PipelinePlan] = {}
 
     def bind(self, resolve: Callable[[str, str], Member]) -> "BoundPipeline":
         """Call it once per request: whatever is swapped later, the request keeps these versions."""
         found = {wanted: resolve(*wanted) for wanted in self.models}
         members = {stage.name: found[stage.model, stage.version] for stage in self._stages}
         # A plan keeps its schemas alive, so their ids are not given to others.
-        key = tuple(id(member.scorer.schema) for member in found.values())
+        key = tuple([id(member.scorer.schema) for member in found.values()])
         plan = self._plans.get(key)
         if plan is None:
-            schemas = {stage: members[stage.name].scorer.schema for stage in self._stages}
-            plan = _Plan(self._declaration, schemas)
+            plan = _PipelinePlan(self._declaration, members, self._live)
             self._plans = dict([*list(self._plans.items())[1 - PLANS :], (key, plan)])
         versions: dict[str, str] = {}
         for (model, _), member in found.items():
             known = versions.setdefault(model, member.version)
-            if member.version not in known.split(","):
+            if known != member.version and member.version not in known.split(","):
                 versions[model] = f"{known},{member.version}"
         return BoundPipeline(self._declaration, plan, members, versions)
 
@@ -74,7 +92,7 @@ class Pipeline:
 @dataclass(slots=True)
 class BoundPipeline:
     _declaration: Declaration
-    _plan: _Plan
+    _plan: _PipelinePlan
     members: Mapping[str, Member]
     """By stage."""
     versions: Mapping[str, str]
@@ -85,68 +103,115 @@ class BoundPipeline:
         return self._plan.schema
 
     @property
-    def attribute_names(self) -> tuple[str, ...]:
-        members = self.members.values()
-        return tuple(dict.fromkeys(name for m in members for name in m.scorer.attribute_names))
+    def degrades(self) -> bool:
+        """Whether it answers with an earlier stage's order when time is short."""
+        return self._declaration.fallback
 
-    def attributes(self, names: Sequence[str], ids: Column) -> tuple[dict[str, Array], Array]:
+    @property
+    def mixes_rows(self) -> bool:
+        """Whether one candidate's score can depend on the others."""
+        engines = [member.scorer.engine for member in self.members.values()]
+        return any(getattr(engine, "mixes_rows", False) for engine in engines) or any(
+            stage.keep or isinstance(stage, CapStage) or uses_of(stage).across
+            for stage in self._declaration.stages
+        )
+
+    @property
+    def stage_names(self) -> tuple[str, ...]:
+        """The keys of `Scores.stages`, if no stage is skipped."""
+        names = []
+        for stage in self._declaration.stages:
+            if isinstance(stage, ModelStage):
+                outputs = self.members[stage.name].scorer.schema.outputs
+                names += [stage.name] if len(outputs) == 1 or stage.output else []
+                names += [f"{stage.name}.{output}" for output in outputs if len(outputs) > 1]
+            elif isinstance(stage, BlendStage):
+                names.append(stage.name)
+        return tuple(names)
+
+    @property
+    def attribute_names(self) -> tuple[str, ...]:
+        return tuple(self._plan.keepers)
+
+    def attributes(self, names: Sequence[str], ids: Ids) -> tuple[Mapping[str, Column], Array]:
         """As `Model.attributes`, from the last stage's model that keeps them all."""
-        models = [member.scorer for member in self.members.values()][::-1]
-        keeper = next((m for m in models if set(names) <= set(m.attribute_names)), models[0])
-        return keeper.attributes(names, ids)
+        for member in reversed([*self.members.values()]):
+            if all(name in member.scorer.attribute_names for name in names):
+                return member.scorer.attributes(names, ids)
+        raise InputError(
+            f"no model of the pipeline keeps the item attributes {preview(names)}; "
+            "compile one with --attributes"
+        )
+
+    def retrieve(self, request: Request, top_k: int | None, output: str | None) -> Request:
+        """The request with the ids that the first stage keeps of all its model's items."""
+        first, *rest = self._declaration.stages
+        if not isinstance(first, ModelStage) or (rest and first.keep is None):
+            raise InputError("all_items needs a pipeline whose first stage is a model with a keep")
+        part = self._plan.router.for_retrieval(request, first.name)
+        count = first.keep or _least(top_k, self._declaration.top_k)
+        found = self.members[first.name].scorer.retrieve(part, count, first.output)
+        return replace(request, all_items=False, ids=found.ids)
 
     def evaluate(self, request: Request) -> Scores:
-        """A candidate that a cut dropped has the value NaN, and its place in `order`."""
+        """A candidate that a stage cut or dropped has the value NaN. `order` is the ranking."""
         scores = self._run(request) if request.rows else Scores(np.empty(0))
         scores.versions = dict(self.versions)
         return scores
 
     def _run(self, request: Request) -> Scores:
-        declaration, last = self._declaration, self._declaration.stages[-1]
-        if request.raw and isinstance(last, BlendStage):
+        declaration = self._declaration
+        if request.raw and isinstance(declaration.last_scoring, BlendStage):
             raise InputError("the pipeline ends in a blend, which has no raw score; leave raw out")
         request, routes = self._plan.router.route(request)
+        key = self.schema.item_key
+        values = RuleValues(request, routes.rules, self.attributes, key.column if key else "")
+        cascade = Cascade(request, values)
         stop = None
         if declaration.fallback and request.deadline is not None:
             stop = stop_time(request.deadline)
-        cascade = Cascade(request)
+        skipped: set[str] = set()
         for stage in declaration.stages:
-            if isinstance(stage, BlendStage):
+            if skipped and _needs_scores(stage, skipped):
+                skipped.add(stage.name)
+            elif isinstance(stage, FilterStage):
+                cascade.add_filter(stage)
+            elif isinstance(stage, CapStage):
+                cascade.add_cap(stage)
+            elif isinstance(stage, BlendStage):
                 cascade.add_blend(stage)
-                continue
-            scorer = self.members[stage.name].scorer
-            raw = stage.raw or (request.raw and stage is last)
-            part = routes[stage.name].apply(cascade.request, raw)
-            with numbered_as(cascade.rows, part):
-                if stop is None or cascade.leader is None:
-                    scores: Scores | None = scorer.evaluate(part)
-                else:
-                    scores = self._plan.paces[stage.name].evaluate(scorer, part, stop)
-            if scores is None:
-                return cascade.finish(declaration.top_k, request.stages, early=True)
-            cascade.add_model(stage, scores)
-        return cascade.finish(declaration.top_k, request.stages)
+            elif scores := self._score(stage, cascade, routes.stages[stage.name], stop):
+                cascade.add_model(stage, scores)
+            else:
+                skipped.add(stage.name)
+            if stage.keep and not skipped:
+                cascade.keep(stage)
+        return cascade.finish(_least(request.top_k, declaration.top_k), early=bool(skipped))
+
+    def _score(
+        self, stage: ModelStage, cascade: Cascade, columns: StageColumns, stop: float | None
+    ) -> Scores | None:
+        """None if the stage would not be done by `stop`."""
+        model, survivors = self.members[stage.name].scorer, cascade.survivors()
+        raw = stage.raw or (survivors.raw and stage is self._declaration.last_scoring)
+        part = columns.apply(survivors, raw)
+        try:
+            if not self._declaration.fallback or cascade.leader is None:
+                return model.evaluate(part)
+            return self._plan.paces[stage.name].evaluate(model, part, stop)
+        except InputError as error:
+            raise numbered_as(error, cascade.rows, part) from None
 
 
-def read_pipeline(path: Path) -> Pipeline:
-    return Pipeline(read_declaration(path))
+def read_pipeline(path: Path, live: Sequence[Input] = ()) -> Pipeline:
+    """`live` holds the inputs that live features can fill for the pipeline's rules."""
+    return Pipeline(read_declaration(path), live)
 
 
-def _check_outputs(declaration: Declaration, models: Mapping[ModelStage, Schema]) -> None:
-    """Every output that the pipeline uses exists, and every stage that must rank has one score."""
-    outputs = {stage.name: schema.outputs for stage, schema in models.items()}
-    undecided = {s.name for s in models if s.output is None and len(outputs[s.name]) > 1}
-    for stage in declaration.stages:
-        if isinstance(stage, BlendStage):
-            used = set(stage.blend.references)
-        elif stage.output is not None or stage.keep or stage is declaration.stages[-1]:
-            used = {(stage.name, stage.output)}
-        else:
-            continue
-        for name, output in sorted(used, key=str):
-            known = outputs.get(name, ())
-            if name in undecided if output is None else output not in known:
-                raise ModelError(
-                    f"stage {stage.name!r}: expected one of the outputs of {name!r} "
-                    f"({preview(known, 20) or 'a blend has none'}), found {output or 'none named'}"
-                )
+def _needs_scores(stage: Stage, skipped: set[str]) -> bool:
+    """After a fall-back, only the filters and caps that read no skipped stage still apply."""
+    return isinstance(stage, ScoringStage) or any(n in skipped for n, _ in uses_of(stage).every)
+
+
+def _least(first: int | None, second: int | None) -> int | None:
+    return second if first is None else first if second is None else min(first, second)

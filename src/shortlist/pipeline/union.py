@@ -18,6 +18,8 @@ class Union:
 
 def unite(models: Mapping[ModelStage, Schema]) -> Union:
     """The widest model's inputs come first, so a matrix made for it fits the pipeline too."""
+    if not models:
+        return Union(Schema(()), {})
     named = {stage: stage.inputs is not None or schema.named for stage, schema in models.items()}
     widest = max(reversed(list(models)), key=lambda stage: (width(models[stage]), named[stage]))
     twins: dict[str, list[Input]] = {}
@@ -42,6 +44,9 @@ def unite(models: Mapping[ModelStage, Schema]) -> Union:
         tuple(map(_merged, twins.values())),
         named=named[widest],
         absent=models[widest].absent,
+        positions="unknown"
+        if widest.inputs is None and models[widest].positions == "unknown"
+        else "exact",
         user_key=next((schema.user_key for schema in schemas if schema.user_key), None),
         item_key=next((schema.item_key for schema in schemas if schema.item_key), None),
     )

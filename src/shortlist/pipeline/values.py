@@ -1,0 +1,106 @@
+"""Reads what a rule's names stand for from one request."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from shortlist.errors import InputError
+from shortlist.inputs.binding import Names, column_at
+from shortlist.inputs.casts import as_numbers, as_text, is_text
+from shortlist.inputs.frame import Array, Column, Frame, take
+from shortlist.inputs.ids import Ids, as_ids, places
+from shortlist.inputs.request import Request
+from shortlist.pipeline.functions import SessionCodes, Value
+from shortlist.pipeline.names import Meaning
+
+Attributes = Callable[[Sequence[str], Ids], tuple[Mapping[str, Column], Array]]
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where in all requests of one layout a name's value is."""
+
+    meaning: Meaning
+    column: int | None = None
+    shared: int | None = None
+    """Its position in the context."""
+
+
+class RuleValues:
+    """Each name is read once, for all candidates."""
+
+    def __init__(
+        self, request: Request, found: Mapping[str, Place], attributes: Attributes, key: str
+    ) -> None:
+        """`key` is the id column of the profiles that come with a request."""
+        self._request, self._places, self._attributes, self._key = request, found, attributes, key
+        self._read: dict[str, Value] = {}
+
+    def of(self, name: str, rows: Array | None) -> Value:
+        """For these candidates, or for all. A value that they share is a scalar or a flat list."""
+        place = self._places[name]
+        if place.shared is not None:
+            return _shared(self._request.context.column(place.shared), place.meaning)
+        if place.meaning.kind == "user":
+            return np.nan if self._request.user is None else self._request.user
+        if name not in self._read:
+            self._read[name] = self._column(name, place)
+        return self._read[name] if rows is None else take(self._read[name], rows)
+
+    def _column(self, name: str, place: Place) -> Column:
+        request, meaning = self._request, place.meaning
+        if place.column is not None:
+            column = request.candidates.column(place.column)
+            if meaning.spec is not None and meaning.spec.shape:
+                column = column_at(request.candidates, place.column, meaning.spec)
+        elif request.ids is None:
+            advice = "pass ids" + (", or send it as a column" if meaning.kind != "id" else "")
+            raise InputError(f"the pipeline's rules read {name!r}; {advice}")
+        elif meaning.kind == "id":
+            return request.ids
+        else:
+            column = self._attribute(meaning.name, request.ids)
+        single = isinstance(column, np.ndarray) and column.shape[1:] == (1,)
+        return column[:, 0] if isinstance(column, np.ndarray) and single else column
+
+    def _attribute(self, name: str, ids: Ids) -> Column:
+        found, known = self._attributes([name], ids)
+        column = found[name] if known.all() else _merged(known, found[name], None)
+        items = self._request.items
+        if items is None or not items.rows:
+            return column
+        rows = places(ids, as_ids(_named(items, self._key), self._key))
+        fresh = _named(items, name)
+        return _merged(rows < 0, column, None if fresh is None else take(fresh, rows.clip(0)))
+
+
+def _named(frame: Frame, name: str) -> Column | None:
+    at = Names(frame.names or ()).find(name)
+    return None if at is None else frame.column(at)
+
+
+def _shared(column: Column, meaning: Meaning) -> Value:
+    if not isinstance(column, np.ndarray):
+        value = column[0].as_py()  # type: ignore[index]
+        return np.nan if value is None else value
+    if meaning.kind == "session":
+        return SessionCodes(column[0])
+    if meaning.spec is not None and meaning.spec.shape and meaning.spec.width != 1:
+        return column.ravel()
+    if column.size != 1:
+        raise InputError("expected one value, found a list", column=meaning.name)
+    return column.item()
+
+
+def _merged(first: Array, column: Column, other: Column | None) -> Column:
+    """`column` where `first` is set, and elsewhere `other`, or a missing value."""
+    if isinstance(column, np.ndarray) and (column.ndim > 1 or column.dtype.kind == "f"):
+        rest = np.nan if other is None else as_numbers(other, "items")
+        return np.where(first.reshape(-1, *[1] * (column.ndim - 1)), column, rest)
+    import pyarrow.compute as pc
+
+    if other is not None and (is_text(column) or is_text(other)):
+        column, other = as_text(column), as_text(other)
+    merged: Column = pc.if_else(first, column, other)
+    return merged
