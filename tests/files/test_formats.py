@@ -170,3 +170,11 @@ def test_encrypted_parquet_is_refused(tmp_path, readable_footer):
     pq.write_table(pa.table({"a": [1], "b": [2]}), tmp_path / "a.pq", encryption_properties=keys)
     with pytest.raises(InputError, match=r"a\.pq: it is encrypted"):
         open_table(tmp_path / "a.pq")
+
+
+def test_ragged_files_give_nulls_for_the_columns_that_they_lack(tmp_path):
+    pq.write_table(pa.table({"a": [1], "v": [[0.5]]}), tmp_path / "1.parquet")
+    pq.write_table(pa.table({"a": [2], "b": ["x"]}), tmp_path / "2.parquet")
+    table = open_table(tmp_path, Options(ragged=True))
+    assert table.read().to_pydict() == {"a": [1, 2], "v": [[0.5], None], "b": [None, "x"]}
+    assert table.read({"v": None}).num_rows == 2

@@ -35,6 +35,8 @@ class Options:
     """Names the features of a LibSVM file, and says what an absent one means."""
     time_unit: Unit | None = None
     """The unit of times that are numbers. By default their size tells it."""
+    ragged: bool = False
+    """Whether files may differ in their columns. A column is null in a file that lacks it."""
 
     @property
     def times(self) -> TimeRules:

@@ -52,9 +52,11 @@ class Table:
             {key: value for key, value in pairs.items() if key not in source.schema.names}
             for source, pairs in zip(sources, constants, strict=True)
         ]
-        self.schema = _common_schema(sources, self._constants)
+        self.schema = _common_schema(sources, self._constants, options.ragged)
         """The columns as stored. In a delimited file all are text."""
         self.names: tuple[str, ...] = tuple(self.schema.names)
+        for source, pairs in zip(sources, self._constants, strict=True):
+            pairs |= dict.fromkeys({*self.names} - {*source.schema.names, *pairs})
         self.layout = sources[0].layout
         self.size = sum(source.size for source in sources)
         """The total for a progress bar, of which each chunk has a share."""
@@ -121,7 +123,9 @@ class Table:
                 yield _Typed(part, stored, constants, self._options, source.decimal)
 
 
-def _common_schema(sources: Sequence[OpenFile], constants: Sequence[Constants]) -> Arrow:
+def _common_schema(
+    sources: Sequence[OpenFile], constants: Sequence[Constants], ragged: bool
+) -> Arrow:
     schemas = [
         pa.schema([*source.schema, *((key, TEXT) for key in pairs)], source.schema.metadata)
         for source, pairs in zip(sources, constants, strict=True)
@@ -131,7 +135,7 @@ def _common_schema(sources: Sequence[OpenFile], constants: Sequence[Constants]) 
             raise InputError(
                 f"{source.name}: found duplicate columns {preview(twice)}; rename them"
             )
-        if odd := set(schema.names) ^ set(schemas[0].names):
+        if not ragged and (odd := set(schema.names) ^ set(schemas[0].names)):
             raise InputError(
                 f"{source.name} and {sources[0].name} differ in the "
                 f"columns {preview(sorted(odd))}; "
@@ -166,7 +170,10 @@ class _Typed:
             return chunk
         rows = chunk.data.num_rows
         found = dict(zip(chunk.data.schema.names, chunk.data.columns, strict=True))
-        found |= {k: pa.repeat(pa.scalar(v, TEXT), rows) for k, v in self.constants.items()}
+        for name, value in self.constants.items():
+            found[name] = pa.repeat(
+                pa.scalar(value, TEXT if value is not None else self.stored[name]), rows
+            )
         columns = {}
         with chunk.located():
             for name, kind in zip(wanted.names, wanted.types, strict=True):
