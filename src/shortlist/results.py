@@ -135,18 +135,18 @@ def rank(scores: Scores, ids: Ids | None, top_k: int | None, output: str | None)
 
 
 def rank_request(
-    scores: Scores, request: Request, top_k: int | None, output: str | None
+    scores: Scores, request: Request, top_k: int | None, output: str | None, with_ids: bool = True
 ) -> Ranking:
     """As `rank`, with the request's excluded ids left out and its pinned ids first."""
-    scores.request_id = request.request_id
+    scores.request_id, ids = request.request_id, request.ids if with_ids else None
     if scores.order is not None or (request.exclude is None and request.pin is None):
-        return rank(scores, request.ids, top_k, output)  # A pipeline has applied both already.
+        return rank(scores, ids, top_k, output)  # A pipeline has applied both already.
     excluded, pinned = excluded_and_pinned(request)
     if scores.omitted is not None:
         excluded, pinned = excluded | scores.omitted, pinned[~scores.omitted[pinned]]
     excluded[pinned] = True
     order = np.concatenate([pinned, _order(scores, top_k, output, excluded)])
-    return _ranking(scores, request.ids, order[:top_k])
+    return _ranking(scores, ids, order[:top_k])
 
 
 def add_contributions(ranking: Ranking, scorer: object, request: Request) -> None:
@@ -210,7 +210,7 @@ def _ranking(scores: Scores, ids: Ids | None, order: Array) -> Ranking:
     return Ranking(
         order,
         scores.values[order],
-        np.ones(len(order), bool) if scores.unscored is None else ~scores.unscored[order],
+        order >= 0 if scores.unscored is None else ~scores.unscored[order],
         None if ids is None else ids_at(ids, order),
         outputs=scores.outputs,
         versions=scores.versions,

@@ -75,11 +75,55 @@ def test_a_reader_never_repeats_an_earlier_call(dtype, rows, order):
         assert_same_frame(call.request.candidates, sent.candidates)
 
 
+def served_call(seed):
+    """The same layout for any seed, with other values."""
+    rng = np.random.default_rng(seed)
+    columns = {"a": rng.random(3), "n": rng.integers(9, size=3), "v": rng.random((3, 2))}
+    context = {"hour": int(rng.integers(24)), "x": rng.random()}
+    ids, more = rng.integers(99, size=3), {"exclude": [seed], "request_id": f"r-{seed}"}
+    return write_call(Call("m", as_request(columns, context, ids, seed, **more), top_k=2))
+
+
+def outcome(read, data):
+    try:
+        call = read(data)
+    except InputError:
+        return None
+    request = call.request
+    frames = [
+        (f.rows, f.names, f.ordered, [repr(f.column(at)) for at in range(f.width)])
+        for f in (request.candidates, request.context)
+    ]
+    parts = request.ids, request.user, request.exclude, request.request_id, request.raw
+    return call.model, call.top_k, call.packed, frames, repr(parts)
+
+
+def test_a_planned_read_agrees_with_protobuf_whichever_byte_differs():
+    reader, data = CallReader(MOST), served_call(9)
+    for seed in range(4):
+        sent = served_call(seed)
+        found = outcome(reader.read, memoryview(sent))
+        assert found == outcome(lambda data: read_call(data, MOST), sent) is not None
+    for at in range(len(data)):
+        for flip in 1, 8, 128:
+            changed = data[:at] + bytes([data[at] ^ flip]) + data[at + 1 :]
+            with suppress(InputError):
+                assert outcome(reader.read, changed) == outcome(
+                    lambda d: read_call(d, MOST), changed
+                )
+
+
+def test_a_row_of_countless_lists_is_refused_by_count():
+    with pytest.raises(TooLargeError, match="columns of text, lists"):
+        as_request([[[None]] * 100_000])
+    assert as_request([[None, 1.5] * 10_000]).candidates.width == 20_000
+
+
 def test_protobuf_itself_agrees_on_a_large_matrix_that_is_read_in_place():
     matrix = np.arange(20_000, dtype="f").reshape(-1, 4)
     data = write_call(Call("m", as_request(matrix)))
     assert pb.Request.FromString(data).packed_rows.matrix == matrix.tobytes()
-    found = read_call(data, MOST).request.candidates.matrix
+    found = CallReader(MOST).read(data).request.candidates.matrix
     assert np.shares_memory(found, np.frombuffer(data, np.uint8))
 
     later = pb.Request(packed_rows=pb.Table(matrix=(-matrix).tobytes())).SerializeToString()

@@ -1,15 +1,16 @@
 """Reads one column of any library as a `Column`."""
 
 import struct
-from collections.abc import Mapping, Set, Sized
+from collections.abc import Mapping, Sequence, Set, Sized
 from operator import countOf
 from typing import Any
 
 import numpy as np
 
-from shortlist.inputs.frame import Array, Arrow, Column, Unreadable
+from shortlist.inputs.frame import Array, Arrow, Column, Levels, Unreadable
 
 _NUMBERS = "biuf"
+_FLOAT_OR_NULL = {float, type(None)}
 _INTEGERS = (int, np.integer)
 
 
@@ -40,10 +41,20 @@ def plain_numbers(values: Any) -> Array:
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
+def holds_plain_numbers(values: Sequence[Any]) -> bool:
+    """Whether numpy alone can read these cells."""
+    kinds = set(map(type, values))
+    return kinds <= _FLOAT_OR_NULL or all(
+        issubclass(kind, int | float | np.number) for kind in kinds
+    )
+
+
 def _from_list(values: Any) -> Column:
     if values and type(values[0]) is float and countOf(map(type, values), float) == len(values):
         # Three times as fast as numpy, which would work out the type again.
         return np.frombuffer(struct.pack(f"{len(values)}d", *values))
+    if values and set(map(type, values)) <= _FLOAT_OR_NULL:
+        return np.array(values, np.float64)
     if not _holds_text(values):
         try:
             array = np.asarray(values)
@@ -108,7 +119,11 @@ def from_arrow(array: Arrow) -> Column:
         dictionary = array.dictionary
         if pa.types.is_string_view(dictionary.type):
             dictionary = dictionary.cast(pa.large_string())
-        return from_arrow(dictionary.take(array.indices))
+        values = from_arrow(dictionary.take(array.indices))
+        named = pa.types.is_integer(dictionary.type) and isinstance(values, np.ndarray)
+        if named and not np.array_equal(dictionary, np.arange(len(dictionary))):
+            return values.view(Levels)  # type: ignore[union-attr]
+        return values
     if pa.types.is_string(kind) or pa.types.is_string_view(kind):
         return array.cast(pa.large_string())
     if pa.types.is_integer(kind) or pa.types.is_boolean(kind):

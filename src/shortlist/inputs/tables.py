@@ -1,5 +1,6 @@
 """Reads a matrix, DataFrame, Arrow table or dict as a `Frame`, copying as little as it can."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -9,10 +10,12 @@ import numpy as np
 
 from shortlist.errors import InputError, preview
 from shortlist.inputs.casts import as_numbers, as_text
-from shortlist.inputs.columns import as_column, from_arrow, plain_numbers
+from shortlist.inputs.columns import as_column, from_arrow, holds_plain_numbers, plain_numbers
 from shortlist.inputs.frame import EMPTY, Column, Frame, Levels
+from shortlist.inputs.limits import MAX_SLOW_COLUMNS, check_columns, check_slow_columns
 
 _KINDS = "a matrix, a DataFrame, an Arrow table, a dict of columns or a list of rows"
+_DIGITS = re.compile("0|[1-9][0-9]{0,14}")
 _FLOATS, _INTEGERS = (float, np.floating), (int, np.integer)
 
 
@@ -51,6 +54,9 @@ def as_context(values: Mapping[str, Any] | Frame | None) -> Frame:
         return values
     if not isinstance(values, Mapping):
         raise InputError(f"expected context as a dict by input name, found {type(values).__name__}")
+    if len(values) > MAX_SLOW_COLUMNS:
+        check_columns(len(values))
+        check_slow_columns(sum(not holds_plain_numbers([value]) for value in values.values()))
     numbers = []
     others: dict[int, Column] = {}
     for position, value in enumerate(values.values()):
@@ -97,10 +103,18 @@ def _from_rows(rows: Sequence[Any]) -> Frame:
             )
         if len(row) != len(first):
             raise InputError(f"expected {len(first)} values as in row 0, found {len(row)}", index)
-    if by_name:
-        columns = [as_column([row[name] for row in rows]) for name in first]
-        return _from_columns(tuple(map(str, first)), columns, len(rows), ordered=False)
-    return _from_columns(None, [as_column(column) for column in zip(*rows, strict=True)], len(rows))
+    check_columns(len(first))
+    cells: Any = (
+        [[row[name] for row in rows] for name in first] if by_name else zip(*rows, strict=True)
+    )
+    names = tuple(map(str, first)) if by_name else None
+    return _from_columns(names, _as_columns(list(cells)), len(rows), ordered=not by_name)
+
+
+def _as_columns(cells: Sequence[Sequence[Any]]) -> list[Column]:
+    if len(cells) > MAX_SLOW_COLUMNS:
+        check_slow_columns(sum(not holds_plain_numbers(column) for column in cells))
+    return list(map(as_column, cells))
 
 
 def _from_mapping(data: Mapping[Any, Any]) -> Frame:
@@ -166,10 +180,14 @@ def _from_arrow(table: Any) -> Frame:
 
 def _as_levels(column: Column, levels: Any, named: bool) -> Column:
     """Keeps the names of categories from passing for codes, as numbers without a name do."""
-    if not named:
-        return as_text(column)
-    if levels.dtype.kind not in "iuf" or np.array_equal(levels, np.arange(len(levels))):
-        return column
+    if levels.dtype.kind not in "iuf":
+        if not all(isinstance(level, str) and _DIGITS.fullmatch(level) for level in levels):
+            return column if named else as_text(column)
+        if np.array_equal(levels.astype(np.int64), np.arange(len(levels))):
+            return column
+        column, levels = from_arrow(column.cast("int64")), levels.astype(np.int64)  # type: ignore[union-attr]
+    elif np.array_equal(levels, np.arange(len(levels))):
+        return column if named else as_text(column)
     rounds = not isinstance(column, np.ndarray) and max(abs(levels)) >= 2**53
     return column if rounds else as_numbers(column, "").view(Levels)
 

@@ -1,29 +1,92 @@
-"""Finds a large field of a protobuf message without parsing it, which would copy it."""
+"""Finds the fields of a protobuf message without parsing it, which would copy the large ones."""
 
-_LENGTH_DELIMITED = 2
+from collections.abc import Container, Iterator
+from contextlib import suppress
+
+from google.protobuf.message import DecodeError
+
+Buffer = bytes | memoryview
+Span = tuple[int, int]
+
+_VARINT, _LENGTH_DELIMITED = 0, 2
+_FIXED_BYTES = {1: 8, 5: 4}
+_MOST_FIELDS = 32
 
 
-def field_at(data: bytes, at: int) -> tuple[int, int, int]:
-    """The number, start and end of the length-delimited field that begins at `at`.
+def tag_of(number: int) -> int:
+    """The tag of a field of bytes, text or a message."""
+    return number << 3 | _LENGTH_DELIMITED
 
-    All are 0 if anything else is there, if its number is above 15, or if it is cut short.
+
+def split(data: Buffer, wanted: Container[int]) -> tuple[dict[int, Span], bytes]:
+    """Where the fields with the `wanted` tags lie, and the message without them.
+
+    None is taken out if one comes twice, since protobuf merges those, or if there are many fields.
     """
-    if at < len(data) and data[at] & 135 == _LENGTH_DELIMITED:
-        length = 0
-        for index, byte in enumerate(data[at + 1 : at + 6]):
-            length |= (byte & 127) << 7 * index
-            if byte < 128:
-                start = at + index + 2
-                if start + length <= len(data):
-                    return data[at] >> 3, start, start + length
-                break
+    spans: dict[int, Span] = {}
+    rest: list[Buffer] = []
+    at = 0
+    try:
+        for tag, start, end in fields(data, 0, len(data)):
+            if tag in spans or len(rest) == _MOST_FIELDS:
+                return {}, bytes(data)
+            if tag in wanted:
+                spans[tag] = start, end
+            else:
+                rest.append(data[at:end])
+            at = end
+    except DecodeError:
+        return {}, bytes(data)
+    return spans, b"".join(rest)
+
+
+def fields(data: Buffer, at: int, stop: int) -> Iterator[tuple[int, int, int]]:
+    """The tag of each field between two offsets, and where its value starts and ends."""
+    try:
+        while at < stop:
+            tag, at = data[at], at + 1
+            if tag > 127:
+                tag, at = _varint(data, tag, at)
+            size, kind = data[at], tag & 7
+            if kind in (_LENGTH_DELIMITED, _VARINT):
+                size, at = (size, at + 1) if size < 128 else _varint(data, size, at + 1)
+                end = at + size if kind else at
+            else:
+                end = at + _FIXED_BYTES[kind]
+            if end > stop:
+                raise DecodeError
+            yield tag, at, end
+            at = end
+    except LookupError:
+        raise DecodeError from None
+
+
+def field_at(data: Buffer, at: int) -> tuple[int, int, int]:
+    """The number, start and end of the length-delimited field at `at`, or else zeros."""
+    with suppress(DecodeError):
+        tag, start, end = next(fields(data, at, len(data)), (0, 0, 0))
+        if tag & 7 == _LENGTH_DELIMITED:
+            return tag >> 3, start, end
     return 0, 0, 0
 
 
+def _varint(data: Buffer, first: int, at: int) -> tuple[int, int]:
+    """The number whose `first` byte lies before `at`, and where it ends."""
+    number = first & 127
+    for shift in 7, 14, 21, 28, 35, 42, 49, 56, 63:
+        byte, at = data[at], at + 1
+        number |= (byte & 127) << shift
+        if byte < 128:
+            return number, at
+    raise DecodeError
+
+
 def field_header(number: int, length: int) -> bytes:
-    """What goes ahead of `length` bytes to make them the field `number`, which is below 16."""
-    header = [number << 3 | _LENGTH_DELIMITED]
-    while length > 127:
-        header.append(length & 127 | 128)
-        length >>= 7
-    return bytes((*header, length))
+    """What goes ahead of `length` bytes to make them the field `number`."""
+    header = []
+    for value in tag_of(number), length:
+        while value > 127:
+            header.append(value & 127 | 128)
+            value >>= 7
+        header.append(value)
+    return bytes(header)

@@ -8,55 +8,72 @@ from shortlist.inputs.frame import Array
 from shortlist.inputs.ids import Ids, as_ids, ids_at
 from shortlist.results import Ranking, Scores, refuse_flags
 from shortlist.v1 import ranking_pb2 as pb
-from shortlist.wire.tensors import read_column, write_column
+from shortlist.wire.fields import field_header
+from shortlist.wire.tensors import column_header, read_column, write_column
+
+_SCORES, _INDICES = pb.Reply.PACKED_SCORES_FIELD_NUMBER, pb.Reply.PACKED_INDICES_FIELD_NUMBER
 
 
 def write_reply(answer: Scores | Ranking, packed: bool, with_ids: bool = False) -> bytes:
     """`with_ids` is for a caller who sent none, as with all_items. A plain reply always has them.
 
-    Messages merge when they are joined, so the part that seldom changes is written once.
+    Messages merge when they are joined, so the scores are copied once, the part that seldom
+    changes is written once, and the usual reply builds no message at all.
     """
-    reply = pb.Reply(request_id=answer.request_id)
-    if answer.flags or answer.fresh or answer.unknown or answer.decisions:
-        reply.flags.extend(answer.flags)
-        reply.decisions.update(answer.decisions)
-        reply.fresh, reply.unknown = answer.fresh, answer.unknown
-    for name, values in answer.stages.items():
-        _write_scores(values, reply.stages.add(name=name), packed)
-    if isinstance(answer, Scores):
-        _write_scores(answer.values, reply, packed)
-    else:
-        _write_ranking(answer, reply, packed)
-        if with_ids and packed:
-            write_column(as_ids(answer.ids), reply.packed_ids)
-    return reply.SerializeToString() + _signature(answer.outputs, *answer.versions.items())
+    ranking = answer if isinstance(answer, Ranking) else None
+    scores = answer.scores if isinstance(answer, Ranking) else answer.values
+    parts = []
+    if packed:
+        parts += column_header(_SCORES, scores.dtype, scores.shape), scores.tobytes()
+        if ranking is not None:
+            indices = ranking.indices.astype(np.uint32)
+            parts += column_header(_INDICES, indices.dtype, indices.shape), indices.tobytes()
+    parts.append(_signature(answer.outputs, answer.fresh, *answer.versions.items()))
+    if answer.request_id:
+        parts += _request_id_header(len(answer.request_id)), answer.request_id.encode()
+    more = answer.flags or answer.unknown or answer.stages or answer.decisions or with_ids
+    if ranking is not None and not more:
+        more = ranking.contributions is not None or b"\0" in ranking.scored.tobytes()
+    if more or not packed:
+        parts.append(_remainder(answer, scores, packed, with_ids).SerializeToString())
+    return b"".join(parts)
 
 
 @lru_cache(256)
-def _signature(outputs: tuple[str, ...], *versions: tuple[str, str]) -> bytes:
-    return pb.Reply(outputs=outputs, versions=dict(versions)).SerializeToString()
+def _signature(outputs: tuple[str, ...], fresh: int, *versions: tuple[str, str]) -> bytes:
+    return pb.Reply(outputs=outputs, fresh=fresh, versions=dict(versions)).SerializeToString()
 
 
-def _write_ranking(answer: Ranking, reply: pb.Reply, packed: bool) -> None:
-    _write_scores(answer.scores, reply, packed)
-    if not answer.scored.all():
+@lru_cache(256)
+def _request_id_header(length: int) -> bytes:
+    return field_header(pb.Reply.REQUEST_ID_FIELD_NUMBER, length)
+
+
+def _remainder(answer: Scores | Ranking, scores: Array, packed: bool, with_ids: bool) -> pb.Reply:
+    reply = pb.Reply(flags=answer.flags, unknown=answer.unknown, decisions=answer.decisions)
+    for name, values in answer.stages.items():
+        _write_numbers(values, reply.stages.add(name=name), "scores", packed)
+    if not packed:
+        _write_numbers(scores, reply, "scores", packed)
+    if isinstance(answer, Ranking):
         reply.unscored.extend(answer.indices[~answer.scored].tolist())
-    if packed:
-        write_column(answer.indices.astype(np.uint32), reply.packed_indices)
         if answer.contributions is not None:
-            write_column(answer.contributions, reply.packed_contributions)
-    else:
-        reply.indices.extend(answer.indices.tolist())
-        reply.ids.extend(map(str, answer.ids or ()))
-        if answer.contributions is not None:
-            reply.contributions.extend(answer.contributions.ravel().tolist())
+            _write_numbers(answer.contributions, reply, "contributions", packed)
+        if not packed:
+            reply.indices.extend(answer.indices.tolist())
+            reply.ids.extend(map(str, answer.ids or ()))
+        elif with_ids:
+            write_column(as_ids(answer.ids or []), reply.packed_ids)
+    return reply
 
 
-def _write_scores(values: Array, message: pb.Reply | pb.Reply.Stage, packed: bool) -> None:
+def _write_numbers(
+    values: Array, message: pb.Reply | pb.Reply.Stage, name: str, packed: bool
+) -> None:
     if packed:
-        write_column(values, message.packed_scores)
+        write_column(values, getattr(message, f"packed_{name}"))
     else:
-        message.scores.extend(values.ravel().tolist())
+        getattr(message, name).extend(values.ravel().tolist())
 
 
 def read_scores(data: bytes) -> Array:

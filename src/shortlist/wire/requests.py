@@ -1,27 +1,30 @@
 """Score and Rank requests to and from bytes.
 
 Protobuf would copy a large matrix twice on each side. It is the first field of the first field, so
-it is written ahead of the rest here, and read in place when it arrives there.
+it is written ahead of the rest here, and `reader.py` takes it in place.
 """
 
-from typing import Any
+from collections.abc import Sequence
 
 from google.protobuf.message import DecodeError
+from google.protobuf.struct_pb2 import Value
 
 from shortlist.errors import InputError, TooLargeError
 from shortlist.inputs.frame import EMPTY, Frame
 from shortlist.inputs.ids import Ids, as_id, as_ids
+from shortlist.inputs.limits import MAX_COLUMNS as MAX_COLUMNS
+from shortlist.inputs.limits import check_candidates as check_candidates
+from shortlist.inputs.limits import check_columns
 from shortlist.inputs.request import Call, Request
 from shortlist.inputs.tables import as_context, as_frame
 from shortlist.schema import Id
 from shortlist.v1 import ranking_pb2 as pb
-from shortlist.wire.fields import field_at, field_header
+from shortlist.wire.fields import field_header
 from shortlist.wire.plain import from_value
 from shortlist.wire.tensors import read_column, read_table, write_column, write_table
 
-_IN_PLACE_BYTES = 16 << 10
+NOT_A_REQUEST = "expected a shortlist.v1.Request, found bytes that are not one"
 _ID_LISTS = ("ids", "exclude", "pin")
-MAX_COLUMNS = 100_000
 MAX_PLAIN_BYTES = 8 << 20
 """Plain values are read one by one in Python, while other calls wait."""
 
@@ -68,27 +71,24 @@ def _name(value: object, what: str) -> str | None:
     raise InputError(f"expected {what} as a string, found {type(value).__name__}")
 
 
-def read_call(data: bytes, max_candidates: int) -> Call:
+def read_call(data: bytes, max_candidates: int, taken_out: Sequence[str] = ()) -> Call:
+    """`taken_out` names fields that the request had too, and that the caller reads itself."""
     try:
-        message, table, matrix = _parse(data)
+        message = pb.Request.FromString(data)
     except DecodeError:
-        raise InputError("expected a shortlist.v1.Request, found bytes that are not one") from None
+        raise InputError(NOT_A_REQUEST) from None
     has = {field.name for field, _ in message.ListFields()}
-    if table is not None:
-        has.add("packed_rows")
     for part in "rows", "context", "items", *_ID_LISTS:
-        if part in has and f"packed_{part}" in has:
+        if part in has and f"packed_{part}" in (*has, *taken_out):
             raise InputError(f"expected {part} or packed_{part}, found both")
-    _check_size(message, table, has, max_candidates)
+    _check_plain_size(message, has, max_candidates)
 
     request = Request(
-        _frame(message.rows, table, matrix),
+        _frame(message, has, "rows", max_candidates) or EMPTY,
         _context(message, has),
         _ids(message, has, "ids", max_candidates),
-        _user(message) if "user" in has else None,
-        _frame(message.items, message.packed_items if "packed_items" in has else None)
-        if "items" in has or "packed_items" in has
-        else None,
+        read_user(message.user) if "user" in has else None,
+        _frame(message, has, "items", max_candidates),
         message.raw,
         message.stages,
         None,
@@ -98,29 +98,18 @@ def read_call(data: bytes, max_candidates: int) -> Call:
         message.explain,
         message.request_id,
     )
-    check_candidates(request.rows, max_candidates)
-    _check_columns(request.candidates.width)
     top_k = message.top_k if "top_k" in has else None
     packed = "packed_rows" in has or "packed_ids" in has
     return Call(message.model, request, message.version, top_k, message.output or None, packed)
 
 
-def check_candidates(count: int, most: int) -> None:
-    if count > most:
-        raise TooLargeError(f"expected at most {most} candidates, found {count}; split the request")
-
-
-def _check_size(message: pb.Request, table: pb.Table | None, has: set[str], most: int) -> None:
+def _check_plain_size(message: pb.Request, has: set[str], most: int) -> None:
     """Refuse by the counts alone, before anything is built per row or column."""
-    tables = [getattr(message, name) for name in ("packed_context", "packed_items") if name in has]
-    for part in tables if table is None else [table, *tables]:
-        check_candidates(part.rows, most)
-        _check_columns(len(part.names) + len(part.columns))
     size = message.context.ByteSize() if "context" in has else 0
     for name in has.intersection(("rows", "items", *_ID_LISTS)):
         values = getattr(message, name)
         check_candidates(len(values), most)
-        _check_columns(len(values[0].list_value.values) + len(values[0].struct_value.fields))
+        check_columns(len(values[0].list_value.values) + len(values[0].struct_value.fields))
         size += sum(value.ByteSize() for value in values)
     if size > MAX_PLAIN_BYTES:
         raise TooLargeError(
@@ -129,60 +118,40 @@ def _check_size(message: pb.Request, table: pb.Table | None, has: set[str], most
         )
 
 
-def _check_columns(count: int) -> None:
-    if count > MAX_COLUMNS:
-        raise TooLargeError(f"expected at most {MAX_COLUMNS} columns, found {count}")
-
-
-def _frame(rows: Any, table: pb.Table | None, matrix: memoryview | None = None) -> Frame:
-    return as_frame(list(map(from_value, rows))) if table is None else read_table(table, matrix)
+def _frame(message: pb.Request, has: set[str], name: str, most: int) -> Frame | None:
+    if f"packed_{name}" in has:
+        return read_table(getattr(message, f"packed_{name}"), None, most)
+    return as_frame(list(map(from_value, getattr(message, name)))) if name in has else None
 
 
 def _context(message: pb.Request, has: set[str]) -> Frame:
     if "context" in has:
         return as_context({name: from_value(v) for name, v in message.context.fields.items()})
-    if "packed_context" not in has:
-        return EMPTY
-    context = read_table(message.packed_context)
-    if context.names is None or (context.width and context.rows != 1):
+    return as_shared(read_table(message.packed_context)) if "packed_context" in has else EMPTY
+
+
+def as_shared(context: Frame) -> Frame:
+    if context.names is None or (context.rows != 1 and context.width):
         raise InputError("expected packed_context as one row of named columns")
     return context
 
 
-def _user(message: pb.Request) -> Id | None:
-    kind = message.user.WhichOneof("kind")
+def read_user(user: Value) -> Id | None:
+    kind = user.WhichOneof("kind")
     if kind in ("list_value", "struct_value"):
         raise InputError("expected an integer or a string, found several values", column="user")
-    return None if kind == "null_value" else as_id(from_value(message.user))
+    return None if kind == "null_value" else as_id(from_value(user))
 
 
 def _ids(message: pb.Request, has: set[str], name: str, most: int) -> Ids | None:
     if f"packed_{name}" in has:
-        column = getattr(message, f"packed_{name}")
-        if column.type == pb.FLOAT32 and column.data:
-            raise InputError("expected integers or strings; set the type of the ids", column=name)
-        ids = as_ids(read_column(column), name)
-        check_candidates(len(ids), most)
-        return ids
+        return read_ids(getattr(message, f"packed_{name}"), name, most)
     return as_ids(list(map(from_value, getattr(message, name))), name) if name in has else None
 
 
-def _parse(data: bytes) -> tuple[pb.Request, pb.Table | None, memoryview | None]:
-    if at := leading_matrix(data):
-        start, end, table_end = at
-        message = pb.Request.FromString(data[table_end:])
-        table = pb.Table.FromString(data[end:table_end])
-        if not table.matrix and not message.HasField("packed_rows"):
-            return message, table, memoryview(data)[start:end]
-    message = pb.Request.FromString(data)
-    return message, message.packed_rows if message.HasField("packed_rows") else None, None
-
-
-def leading_matrix(data: bytes) -> tuple[int, int, int] | None:
-    """Where a large matrix at the head of a request starts and ends, and where its table ends."""
-    if len(data) > _IN_PLACE_BYTES:
-        outer, table_start, table_end = field_at(data, 0)
-        inner, start, end = field_at(data, table_start)
-        if outer == inner == 1 and end <= table_end:
-            return start, end, table_end
-    return None
+def read_ids(column: pb.Column, name: str, most: int) -> Ids:
+    if column.type == pb.FLOAT32 and column.data:
+        raise InputError("expected integers or strings; set the type of the ids", column=name)
+    ids = as_ids(read_column(column), name)
+    check_candidates(len(ids), most)
+    return ids

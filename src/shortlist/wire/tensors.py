@@ -1,5 +1,6 @@
 """Columns and frames as packed bytes."""
 
+from functools import lru_cache
 from math import prod
 from typing import Any, cast
 
@@ -9,7 +10,14 @@ from shortlist.errors import InputError
 from shortlist.inputs.casts import is_text
 from shortlist.inputs.columns import from_arrow
 from shortlist.inputs.frame import Array, Arrow, Column, Frame, Levels, Unreadable
+from shortlist.inputs.limits import (
+    MAX_SLOW_COLUMNS,
+    check_candidates,
+    check_columns,
+    check_slow_columns,
+)
 from shortlist.v1 import ranking_pb2 as pb
+from shortlist.wire.fields import field_header
 
 MAX_AXES = 8
 _DTYPES = {code: np.dtype(name.lower()) for name, code in pb.Type.items() if code != pb.TEXT}
@@ -32,6 +40,15 @@ def write_column(column: Column, message: pb.Column) -> None:
             _write_text(column, message)
         else:
             write_column(column.fill_null(0).to_numpy(), message)
+
+
+@lru_cache(4096)
+def column_header(number: int, dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
+    """What goes ahead of such an array's bytes to make them the Column in the field `number`."""
+    size = prod(shape) * dtype.itemsize
+    head = pb.Column(type=_CODES[dtype], shape=shape[1:]).SerializeToString()
+    head += field_header(pb.Column.DATA_FIELD_NUMBER, size)
+    return field_header(number, len(head) + size) + head
 
 
 def _write_text(column: Arrow, message: pb.Column) -> None:
@@ -86,11 +103,14 @@ def read_text(lengths: Array, text: bytes, name: str | None) -> Arrow:
     import pyarrow as pa
 
     ends = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=ends[1:])
+    ends[1:] = lengths
+    np.add.accumulate(ends, out=ends)
     if ends[-1] != len(text):
         reason = f"the lengths add up to {ends[-1]} bytes, but the text has {len(text)}"
         raise InputError(reason, column=name)
     column = pa.LargeStringArray.from_buffers(len(lengths), pa.py_buffer(ends), pa.py_buffer(text))
+    if text.isascii():
+        return column
     try:
         column.validate(full=True)
     except pa.ArrowInvalid:
@@ -125,11 +145,16 @@ def write_table(frame: Frame, message: pb.Table) -> Array | None:
     return np.ascontiguousarray(matrix).reshape(-1).view(np.uint8)
 
 
-def read_table(message: pb.Table, data: memoryview | None = None) -> Frame:
+def read_table(message: pb.Table, data: memoryview | None = None, max_rows: int = 2**32) -> Frame:
     """`data` is the matrix, if that was left out of the message when it was parsed."""
+    check_candidates(message.rows, max_rows)
+    check_columns(len(message.names) + len(message.columns))
+    if len(message.columns) > MAX_SLOW_COLUMNS:
+        check_slow_columns(sum(c.type == pb.TEXT or bool(c.nulls) for c in message.columns))
     rows, names, ordered = message.rows, message.names[:], not message.unordered
     values = _numbers(message.matrix if data is None else data, message.type, None)
     width = len(names) or len(values) // max(rows, 1)
+    check_columns(width + len(message.columns))
     if rows * width != len(values):
         expected = f"{rows} rows" + (f" of {width} named columns" if names else "")
         raise InputError(f"the matrix has {len(values)} values, which do not make {expected}")
