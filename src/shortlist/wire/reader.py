@@ -64,7 +64,7 @@ class CallReader:
         return Call(call.model, request, call.version, call.top_k, call.output, packed)
 
     def _ids(self, data: Buffer, at: Span, name: str) -> Ids:
-        return read_ids(pb.Column.FromString(data[at[0] : at[1]]), name, self._most)
+        return read_ids(pb.Column.FromString(bytes(data[at[0] : at[1]])), name, self._most)
 
     def _remember(self, rest: bytes, call: Call) -> None:
         """Not if it has plain parts, which must be checked against the packed ones each time."""
@@ -81,4 +81,4 @@ def _user(data: Buffer, start: int, end: int) -> Id | None:
         tag, number = _NUMBER_VALUE.unpack_from(data, start)
         if tag == _NUMBER_TAG and number.is_integer() and abs(number) < 2**53:
             return int(number)
-    return read_user(Value.FromString(data[start:end]))
+    return read_user(Value.FromString(bytes(data[start:end])))

@@ -22,7 +22,7 @@ def write_reply(answer: Scores | Ranking, packed: bool, with_ids: bool = False) 
     """
     ranking = answer if isinstance(answer, Ranking) else None
     scores = answer.scores if isinstance(answer, Ranking) else answer.values
-    parts = []
+    parts: list[bytes] = []
     if packed:
         parts += column_header(_SCORES, scores.dtype, scores.shape), scores.tobytes()
         if ranking is not None:

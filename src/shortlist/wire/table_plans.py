@@ -74,7 +74,7 @@ class TableReader:
     def _parse(self, data: memoryview) -> tuple[pb.Table, Frame]:
         """A matrix that comes first, as every protobuf library writes it, is not copied."""
         tag, start, end = next(fields(data, 0, len(data)), (0, 0, 0))
-        table = pb.Table.FromString(data[end:] if tag == _MATRIX else data)
+        table = pb.Table.FromString(bytes(data[end:] if tag == _MATRIX else data))
         matrix = data[start:end] if tag == _MATRIX and not table.matrix else None
         return table, read_table(table, matrix, self._max_rows)
 
