@@ -79,8 +79,8 @@ def test_spellings_of_one_value_agree():
     ("toml", "reason"),
     [
         ("[session.a", "expected TOML"),
-        ("[sessions.a]", "sessions: no such setting"),
-        ('session.a = {action = "x", lenght = 3}', "session.a.lenght: no such setting"),
+        ("[sessions.a]", "sessions: no such key"),
+        ('session.a = {action = "x", lenght = 3}', "session.a.lenght: no such key"),
         ('session.a = {action = "x", length = 0}', "session.a.length"),
         ('counter.a = {action = "x", by = "item", window = 60}', "window: expected a duration"),
         ('counter.a = {action = "x", by = "item", window = "31d"}', '"1m" to "30d"'),

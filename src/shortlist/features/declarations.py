@@ -1,6 +1,5 @@
-"""What `features.toml` says."""
+"""The features that `features.toml` declares: sessions, counters and rates."""
 
-import tomllib
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -15,7 +14,6 @@ from pydantic import (
     ConfigDict,
     Field,
     FiniteFloat,
-    ValidationError,
     model_validator,
 )
 
@@ -23,10 +21,13 @@ from shortlist.errors import InputError, preview
 from shortlist.features.durations import DAY, seconds
 from shortlist.features.state.buckets import LONGEST_WINDOW, SHORTEST_WINDOW, series_mark
 from shortlist.features.state.keys import plain_action
-from shortlist.schema import fold
+from shortlist.schema import Input, fold
+from shortlist.system.toml_files import parse_toml, read_text
 
 FEATURES_FILE = "features.toml"
 LONGEST_SESSION = 10_000
+CODES_SUFFIX = ":codes"
+"""Ends the name of the input through which a pipeline's rules read a session."""
 _KEY_ALIASES = {"user_id": "user", "item_id": "item"}
 
 
@@ -53,11 +54,11 @@ Duration = Annotated[float, BeforeValidator(seconds), Field(ge=1, le=3650 * DAY)
 By = tuple[str, ...]
 
 
-class _Table(BaseModel):
+class _Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
 
-class Session(_Table):
+class Session(_Settings):
     """One value for each of the user's latest events of an action, newest first."""
 
     action: Action
@@ -74,7 +75,7 @@ class Session(_Table):
         return self
 
 
-class Counter(_Table):
+class Counter(_Settings):
     action: Annotated[tuple[Action, ...], BeforeValidator(_listed), Field(min_length=1)]
     by: Annotated[Names, Field(max_length=8), AfterValidator(_in_key_order)]
     window: Annotated[Duration, AfterValidator(_window)]
@@ -93,7 +94,7 @@ class Counter(_Table):
         return series_mark(repr((sorted(set(self.action)), self.sum)))
 
 
-class Rate(_Table):
+class Rate(_Settings):
     """(numerator + prior * weight) / (denominator + weight)."""
 
     numerator: Name
@@ -121,7 +122,7 @@ class Selection:
         return frozenset(["user"] * bool(self.depths)).union(*self.counters)
 
 
-class Declarations(_Table):
+class Declarations(_Settings):
     session: dict[Name, Session] = {}
     counter: dict[Name, Counter] = {}
     rate: dict[Name, Rate] = {}
@@ -159,6 +160,27 @@ class Declarations(_Table):
         """Each feature by itself."""
         return {name: self.select([name]) for name in self.everything.features}
 
+    def carried(self, action: str | None = None) -> list[str]:
+        """The item attributes that sessions, or those of one action, take from events as well."""
+        sessions = (s for s in self.session.values() if action in (None, s.action))
+        return sorted({session.attribute for session in sessions if session.attribute})
+
+    def rule_inputs(self) -> tuple[Input, ...]:
+        """The features as inputs that a pipeline's rules can read.
+
+        A session of ids or attributes is a list of their codes, padded with ABSENT.
+        """
+        inputs = [
+            Input(name, scope="context" if self.alone[name].fields <= {"user"} else "candidate")
+            for name in (*self.counter, *self.rate)
+        ]
+        inputs += [
+            Input(name + CODES_SUFFIX, "int64", (session.length,), "context")
+            for name, session in self.session.items()
+            if session.value == "item"
+        ]
+        return tuple(inputs)
+
     def select(self, names: Collection[str]) -> Selection:
         declared: dict[str, Feature] = {**self.session, **self.counter, **self.rate}
         if unknown := [name for name in names if name not in declared]:
@@ -179,22 +201,8 @@ class Declarations(_Table):
 def read_declarations(path: Path) -> Declarations:
     """From the file, or from the repository that holds it."""
     path = path / FEATURES_FILE if path.is_dir() else path
-    try:
-        return declare(path.read_text("utf-8-sig"), str(path))
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeError:
-        raise InputError(f"{path}: expected UTF-8 text; save it as that") from None
+    return declare(read_text(path), str(path))
 
 
 def declare(toml: str, place: str = FEATURES_FILE) -> Declarations:
-    try:
-        return Declarations.model_validate({**tomllib.loads(toml), "source": toml})
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{place}: expected TOML: {error}") from None
-    except ValidationError as error:
-        # A misspelt key also leaves the right one missing, and is the more telling of the two.
-        first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
-        why = "no such setting" if first["type"] == "extra_forbidden" else first["msg"]
-        parts = place, ".".join(map(str, first["loc"])), why.removeprefix("Value error, ")
-        raise InputError(": ".join(filter(None, parts))) from None
+    return parse_toml(Declarations, toml, place, source=toml)

@@ -11,7 +11,7 @@ from shortlist.features.declarations import Declarations
 from shortlist.features.events.batch import EventColumns, amounts_of, key_fields, number_fields
 from shortlist.features.events.times import as_seconds
 from shortlist.features.logs.columns import id_text
-from shortlist.features.logs.writer import Spool
+from shortlist.features.logs.spool import Spool
 from shortlist.inputs.frame import Arrow, Frame
 
 EVENTS_FOLDER = "_events"

@@ -1,10 +1,13 @@
 """The request log: a row for each scored candidate, with its inputs as the model got them."""
 
+import logging
 import random
 import secrets
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,20 +16,26 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shortlist.features.declarations import CODES_SUFFIX
+from shortlist.features.logs import writer
 from shortlist.features.logs.columns import id_text, to_arrow
-from shortlist.features.logs.writer import Spool
 from shortlist.files import TIME
-from shortlist.inputs.binding import Binding, Names, column_at
+from shortlist.inputs.binding import Binding, Names, bind, column_at
 from shortlist.inputs.frame import Array, Arrow, Column, Frame, Unreadable
 from shortlist.inputs.request import Call, Request
-from shortlist.results import Scores, rank
-from shortlist.runtime.profiles.plans import make_plan
-from shortlist.schema import Schema
+from shortlist.monitoring import CounterMetric
+from shortlist.results import Scores, rank_request
+from shortlist.schema import Input, Schema
 
 USER_KEY, ITEM_KEY = b"shortlist.user_column", b"shortlist.item_column"
-REQUEST_TIME, SERVED_RANK = "request_time", "served_rank"
+REQUEST_ID, REQUEST_TIME, SERVED_RANK = "request_id", "request_time", "served_rank"
+MAX_WAITING_BYTES = 4 * writer.FLUSH_BYTES
 _ROW_BYTES = 150
 """About what the columns other than inputs take."""
+_DROPPED = CounterMetric(
+    "request_log_dropped", "Sampled requests that were not logged: the disk was slow or failed."
+)
+_logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -40,54 +49,97 @@ class _Served:
 
 
 class RequestLog:
+    """Written from a thread. It drops requests, and says so, rather than make serving wait."""
+
     def __init__(self, folder: Path, sample: float = 1.0) -> None:
-        self._sample, self._spool = sample, Spool(folder, _tables)
+        writer.check_writable(folder)
+        writer.FAILURES.add(0, "requests")
+        _DROPPED.add(0)
+        self._folder, self._sample = folder, sample
+        self._waiting: list[_Served] = []
+        self._size = self._dropped = 0
+        self._closed = False
+        self._lock, self._due = threading.Lock(), threading.Event()
+        self._thread = threading.Thread(target=self._run, name="request-log", daemon=True)
+        self._thread.start()
 
     def offer(self, call: Call, request: Request, scores: Scores, schema: Schema) -> None:
         """`request` is the call's, with its live inputs filled."""
-        if request.rows and random.random() < self._sample:
-            size = _bytes(request.candidates) + request.rows * (
-                _bytes(request.context) + _ROW_BYTES
-            )
-            size += 0 if request.items is None else _bytes(request.items)
+        if not request.rows or random.random() >= self._sample:
+            return
+        size = _bytes(request.candidates) + request.rows * (_bytes(request.context) + _ROW_BYTES)
+        size += 0 if request.items is None else _bytes(request.items)
+        with self._lock:
+            if self._size + size > MAX_WAITING_BYTES:
+                self._dropped += 1
+                return
             served = _Served(time.time(), request, scores, schema, call.top_k, call.output)
-            self._spool.offer(served, size)
+            self._waiting.append(served)
+            self._size += size
+            if self._size >= writer.FLUSH_BYTES:
+                self._due.set()
+
+    def _run(self) -> None:
+        last = False
+        while not last:
+            self._due.wait(writer.FLUSH_SECONDS)
+            with self._lock:
+                self._due.clear()
+                waiting, dropped, last = self._waiting, self._dropped, self._closed
+                self._waiting, self._size, self._dropped = [], 0, 0
+            if dropped:
+                _DROPPED.add(dropped)
+                _logger.warning("log_entries_dropped", extra={"fields": {"count": dropped}})
+            _write(self._folder, waiting)
 
     def close(self) -> None:
-        self._spool.close()
+        with self._lock:
+            self._closed = True
+            self._due.set()
+        self._thread.join()
 
 
 def _bytes(frame: Frame) -> int:
     return sum(getattr(part, "nbytes", 0) for part in (frame.matrix, *frame.others.values()))
 
 
-def _tables(entries: list[_Served]) -> Iterator[tuple[str, Arrow]]:
+def _write(folder: Path, entries: list[_Served]) -> None:
     """Requests of one layout are joined first, so the work for each column is done once."""
-    groups: dict[object, list[_Served]] = defaultdict(list)
+    groups: dict[tuple[str, object], list[_Served]] = defaultdict(list)
     for served in entries:
         request = served.request
         place = "/".join(next(iter(served.scores.versions.items())))
-        frames = _layout(request.candidates), _layout(request.context)
+        kinds = _kinds(request.candidates), _kinds(request.context)
         alone = None if request.items is None else id(served)
-        by_id = request.ids is None, request.user is None
-        groups[place, id(served.schema), frames, by_id, alone].append(served)
-    files: dict[tuple[str, Arrow], list[Arrow]] = defaultdict(list)
-    for group in groups.values():
-        place = "/".join(next(iter(group[0].scores.versions.items())))
-        for table in _with_fresh_profiles(_table(group), group[0]):
-            if table.num_rows:
-                files[place, table.schema].append(table)
-    for (place, _), tables in files.items():
-        yield place, pa.concat_tables(tables)
+        groups[place, (id(served.schema), request.layout, kinds, alone)].append(served)
+    files: dict[tuple[str, Arrow], list[tuple[Arrow, int]]] = defaultdict(list)
+    for (place, _), group in groups.items():
+        with _failing_alone(len(group)):
+            for table in _with_fresh_profiles(_table(group), group[0]):
+                if table.num_rows:
+                    files[place, table.schema].append((table, len(group)))
+    for (place, _), parts in files.items():
+        with _failing_alone(sum(requests for _, requests in parts)):
+            table = pa.concat_tables(table for table, _ in parts)
+            writer.write_file(folder / place / writer.file_name(table), table)
 
 
-def _layout(frame: Frame) -> object:
+@contextmanager
+def _failing_alone(requests: int) -> Iterator[None]:
+    try:
+        yield
+    except Exception:
+        writer.FAILURES.add(1, "requests")
+        _DROPPED.add(requests)
+        _logger.exception("log_not_written", extra={"fields": {"count": requests}})
+
+
+def _kinds(frame: Frame) -> object:
     others: Any = frame.others
-    kinds = tuple(
+    return tuple(
         (at, (c.dtype, c.shape[1:]) if isinstance(c, np.ndarray) else getattr(c, "type", None))
         for at, c in others.items()
     )
-    return frame.names, frame.width, kinds
 
 
 def _table(group: Sequence[_Served]) -> Arrow:
@@ -97,7 +149,7 @@ def _table(group: Sequence[_Served]) -> Arrow:
     user = schema.user_key.column if schema.user_key else "user_id"
     item = schema.item_key.column if schema.item_key else "item_id"
     per_request = {
-        "request_id": pa.array([secrets.token_hex(8) for _ in group]),
+        REQUEST_ID: pa.array(list(map(_request_id, group))),
         REQUEST_TIME: pa.array([int(served.time * 1e6) for served in group], TIME),
         "request_raw": pa.array([served.request.raw for served in group]),
         "served_versions": pa.array([_versions(served.scores) for served in group]),
@@ -123,6 +175,10 @@ def _table(group: Sequence[_Served]) -> Arrow:
     return table.filter(np.concatenate([_scored(served.scores) for served in group]))
 
 
+def _request_id(served: _Served) -> str:
+    return served.scores.request_id or served.request.request_id or secrets.token_hex(8)
+
+
 def _versions(scores: Scores) -> str:
     return " ".join(f"{model}:{version}" for model, version in scores.versions.items())
 
@@ -135,7 +191,7 @@ def _ranks(served: _Served) -> Array:
     """From 1, with 0 for a candidate that was not returned."""
     scores = served.scores
     output = served.output if served.output in scores.outputs else scores.outputs[0]
-    order = rank(scores, None, served.top_k, output).indices
+    order = rank_request(scores, served.request, served.top_k, output).indices
     ranks = np.zeros(len(scores.values), np.int32)
     ranks[order] = np.arange(1, len(order) + 1)
     return ranks
@@ -145,20 +201,26 @@ def _inputs(group: Sequence[_Served], owners: Array) -> dict[str, Arrow]:
     first, schema = group[0].request, group[0].schema
     candidates = _stacked([served.request.candidates for served in group])
     context = _stacked([served.request.context for served in group])
-    by_id = first.ids is not None, first.user is not None
-    binding = make_plan(
-        schema, candidates.names, candidates.width, context.names or (), *by_id
-    ).binding
+    binding = bind(schema, first.layout)
     columns = {}
     # A place past the frame is an id that the model adds as an input, and the log has already.
     for spec in schema.inputs:
-        if not spec.used and _unreadable(spec.name, binding, candidates, context):
+        unused = not spec.used and _unreadable(spec.name, binding, candidates, context)
+        if unused or spec.name.endswith(CODES_SUFFIX):
             continue
         if (at := binding.context.get(spec.name, context.width)) < context.width:
-            columns[spec.name] = to_arrow(context.column(at)).take(owners)
+            columns[spec.name] = _logged(context.column(at), spec).take(owners)
         elif (at := binding.candidates.get(spec.name, candidates.width)) < candidates.width:
-            columns[spec.name] = to_arrow(column_at(candidates, at, spec))
+            columns[spec.name] = _logged(column_at(candidates, at, spec), spec)
     return columns
+
+
+def _logged(column: Column, spec: Input) -> Arrow:
+    """In the input's own shape, since a model takes [[1.0]] for 1.0 and a file cannot."""
+    fixed = -1 not in spec.shape
+    if fixed and isinstance(column, np.ndarray) and column.size == len(column) * spec.width:
+        column = column.reshape(len(column), *spec.shape)
+    return to_arrow(column)
 
 
 def _unreadable(name: str, binding: Binding, candidates: Frame, context: Frame) -> bool:
@@ -191,7 +253,9 @@ def _with_fresh_profiles(table: Arrow, served: _Served) -> Iterator[Arrow]:
     rows = pc.index_in(table[key.column], ids)
     yield table.filter(rows.is_null())
     fresh = table.filter(rows.is_valid())
-    for name, at in names.positions(served.schema.scoped("item")).items():
-        if name not in fresh.column_names:
-            fresh = fresh.append_column(name, to_arrow(items.column(at)).take(rows.drop_null()))
+    places = names.positions(served.schema.scoped("item"))
+    for spec in served.schema.scoped("item"):
+        if spec.name in places and spec.name not in fresh.column_names:
+            column = _logged(items.column(places[spec.name]), spec)
+            fresh = fresh.append_column(spec.name, column.take(rows.drop_null()))
     yield fresh
