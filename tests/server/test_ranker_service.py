@@ -93,7 +93,7 @@ def test_the_size_limit_holds_after_decompression(server):
     with grpc.insecure_channel(server.address) as channel, pytest.raises(grpc.RpcError) as caught:
         score = channel.unary_unary("/shortlist.v1.Ranker/Score")
         score(bytes(9 << 20), compression=grpc.Compression.Gzip)
-    assert caught.value.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
+    assert caught.value.code() == grpc.StatusCode.OUT_OF_RANGE
 
 
 def test_metrics_count_requests_under_known_names_only(server, client, ranker):

@@ -1,58 +1,74 @@
-"""What every face calls: it picks a version, admits the request, scores it and accounts for it."""
+"""What every face calls: it picks a version, schedules the request's work and accounts for it."""
 
-from collections.abc import Awaitable, Callable
+import secrets
+from collections.abc import Awaitable, Callable, Set
 from dataclasses import replace
+from functools import partial
+from itertools import count
 from time import monotonic
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from shortlist.inputs.request import Call
-from shortlist.results import Ranking, Scorer, Scores, rank
+from shortlist.errors import InputError
+from shortlist.inputs.request import Call, Request
+from shortlist.results import Explainer, Ranking, Scorer, Scores, add_contributions, rank_request
 from shortlist.runtime.model import Model
 from shortlist.schema import Description
+from shortlist.server.admission.costs import Costs
+from shortlist.server.admission.gate import Gate
 from shortlist.server.admission.scheduler import Scheduler
 from shortlist.server.extras import Extras
 from shortlist.server.repository.catalog import VersionStatus
 from shortlist.server.repository.routing import in_order
 from shortlist.server.repository.watcher import Repository
 from shortlist.server.settings import Settings
-from shortlist.server.telemetry import counters, logs
-from shortlist.server.telemetry.counters import ANSWERED, OK, Counters, count_scored
+from shortlist.server.telemetry.meters import Meter
 from shortlist.server.telemetry.shadows import Shadows
 
-T = TypeVar("T", Scores, Ranking)
+T = TypeVar("T")
 
+INLINE_BYTES = 128 << 10
+"""A smaller message is decoded on the loop, whatever it holds."""
 _SAMPLE_ITEMS, _SAMPLE_USERS = 10_000, 1_000
+
+
+def decoding_costs() -> Costs:
+    """For `Core.decode`. Each face keeps its own, which start at a millisecond a megabyte."""
+    return Costs({0: 1e-6})
 
 
 class Core:
     """Make and call it on the event loop."""
 
-    def __init__(
-        self, settings: Settings, repository: Repository, counts: Counters, extras: Extras
-    ) -> None:
+    def __init__(self, settings: Settings, repository: Repository, extras: Extras) -> None:
         self.settings = settings
         self.stopping = False
         self.tracer = extras.tracer
+        self.gate = Gate(settings)
         self._repository, self._live, self._log = repository, extras.live, extras.log
-        self._unrouted, _ = counts.open("model", "")
-        self._scheduler = Scheduler(settings, counts.open_process("worker"))
-        self._shadows = Shadows(self._scheduler, extras.live)
+        self._unrouted = Meter()
+        self.reject = self._unrouted.refused
+        """Count a request that was refused before it became a call."""
+        self._scheduler = Scheduler(self.gate)
+        self._shadows = Shadows(self._scheduler, extras.live)  # type: ignore[arg-type]
+        self._id_prefix, self._numbers = secrets.token_hex(8), count()
 
     @property
     def ready(self) -> bool:
         """Whether a load balancer should send calls here."""
-        return not self.stopping
+        return not self.stopping and self._repository.ready
 
     def score(self, call: Call) -> Awaitable[Scores]:
         """Scores in input order. An id with no profile is an error."""
-        return self._answer(call, _whole)
+        return self._answer(call, False)
 
     def rank(self, call: Call) -> Awaitable[Ranking]:
-        return self._answer(call, _ranked)
+        return self._answer(call, True)
 
-    def reject(self, error: BaseException) -> None:
-        """Count a request that was refused before it became a call."""
-        self._refuse(self._unrouted, error)
+    async def decode(self, read: Callable[[], T], size: int, costs: Costs) -> T:
+        """Decode a message of `size` bytes, on a thread if such messages have taken long."""
+        if size < INLINE_BYTES:
+            return read()
+        return (await self._scheduler.run(read, size >> 10, costs, None))[0]
 
     def describe(self, model: str, version: str = "", *, ids: bool = False) -> Description:
         """What a caller has to send, which leaves out what live features fill."""
@@ -72,8 +88,8 @@ class Core:
         catalog = self._repository.catalog
         return catalog.scorer(catalog.usual(model, version))
 
-    def serves(self, model: str) -> bool:
-        return model in self._repository.catalog.routes
+    def model_names(self) -> Set[str]:
+        return self._repository.catalog.routes.keys()
 
     def versions(self, model: str) -> list[str]:
         return in_order(self._repository.catalog.route(model).versions)
@@ -81,54 +97,79 @@ class Core:
     def status(self) -> list[VersionStatus]:
         return self._repository.status()
 
-    async def _answer(self, call: Call, finish: Callable[[Call, Scores], T]) -> T:
+    async def _answer(self, call: Call, ranks: bool) -> Any:  # noqa: C901
+        """One function, since each call of another would add to every request."""
         arrived, request, catalog = monotonic(), call.request, self._repository.catalog
-        counts = self._unrouted
+        if not request.request_id:
+            request.request_id = f"{self._id_prefix}-{next(self._numbers)}"
+        meter = self._unrouted
         flags: tuple[str, ...] = ()
         try:
             version = catalog.choose(call.model, call.version, request.user)
-            counts, content = version.model_counts, version.content
+            meter, content, costs = version.meter, version.content, version.costs
             scorer = content if isinstance(content, Model) else catalog.bind(content, request.user)
+            degrades = scorer is not content and getattr(scorer, "degrades", False)
+            if not ranks:
+                _check_unranked(request)
+            elif request.all_items:
+                request, flags = await self._retrieve(call, scorer, costs)
+            asked = request
             if self._live is not None:
-                request, flags = await self._live.fill(request, scorer)
-            outcome = self._scheduler.run_now(scorer, request, version.costs)
-            if outcome is None:
-                degrades = scorer is not content
-                outcome = await self._scheduler.queue(scorer, request, version.costs, degrades)
-            scores, start, end = outcome
+                request, unfilled = await self._live.fill(request, scorer)
+                flags += unfilled
+            rows = request.rows
+            scores, start, end = await self._scheduler.run(
+                partial(scorer.evaluate, request), rows, costs, request.deadline, degrades
+            )
+            if degrades:
+                costs.note_fallback(rows, end - start, scores.flags)
             scores.versions = {version.model: version.name, **scores.versions}
-            scores.flags += flags
-            count_scored(counts, request.rows, start - arrived, end - start)
-            answer = finish(call, scores)
+            scores.request_id = request.request_id
+            if flags:
+                scores.flags = tuple(dict.fromkeys(scores.flags + flags))
+            answer: Scores | Ranking = scores
+            if ranks:
+                answer = rank_request(scores, request, call.top_k, call.output)
+                if request.explain:
+                    await self._explain(answer, scorer, request, costs)
+            else:
+                scores.whole(request.ids)
         except BaseException as error:
-            self._refuse(counts, error)
+            meter.refused(error)
             if self.tracer is not None:
                 self.tracer.refused(call, arrived, error)
             raise
-        counts[OK] += 1
-        version.counts[ANSWERED] += 1
-        if scores.fresh or scores.unknown or scores.flags:
-            counts[counters.FRESH] += scores.fresh
-            counts[counters.UNKNOWN] += scores.unknown
-            counts[counters.FLAGGED] += bool(scores.flags)
+        meter.answered(request, scores, start - arrived, end - start)
         if self._log is not None:
             self._log.offer(call, request, scores, scorer.schema)
         if self.tracer is not None:
             self.tracer.answered(call, scores, arrived, start, end)
         if catalog.routes[version.model].routing.shadow and not call.version:
-            self._shadows.offer(catalog, version.model, call.request, scores)
+            self._shadows.offer(catalog, version.model, asked, scores)
         return answer
 
-    def _refuse(self, counts: "memoryview[float]", error: BaseException) -> None:
-        status = counters.status_of(error)
-        counts[counters.STATUSES.index(status)] += 1
-        logs.debug("call_refused", status=status, reason=str(error))
+    async def _retrieve(
+        self, call: Call, scorer: Any, costs: Costs
+    ) -> tuple[Request, tuple[str, ...]]:
+        """The caller's request, with the best of all items as its ids."""
+        request = call.request
+        filled, flags = await self._live.fill(request, scorer) if self._live else (request, ())
+        work = partial(scorer.retrieve, filled, call.top_k, call.output)
+        found, _, _ = await self._scheduler.run(
+            work, call.top_k or 0, costs.of_retrieval, request.deadline
+        )
+        return replace(found, context=request.context), flags
+
+    async def _explain(
+        self, ranking: Ranking, scorer: Scorer, request: Request, costs: Costs
+    ) -> None:
+        if isinstance(scorer, Explainer):
+            work = partial(add_contributions, ranking, scorer, request)
+            await self._scheduler.run(work, len(ranking), costs.of_explanation, request.deadline)
 
 
-def _whole(call: Call, scores: Scores) -> Scores:
-    scores.whole(call.request.ids)
-    return scores
-
-
-def _ranked(call: Call, scores: Scores) -> Ranking:
-    return rank(scores, call.request.ids, call.top_k, call.output)
+def _check_unranked(request: Request) -> None:
+    if request.all_items or request.explain or not (request.exclude is request.pin is None):
+        raise InputError(
+            "all_items, exclude, pin and explain apply to a ranking; call rank, or leave them out"
+        )

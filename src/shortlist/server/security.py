@@ -1,22 +1,36 @@
 """Who may call the server: TLS, client certificates and bearer tokens, the same on every face."""
 
+import asyncio
 import hashlib
 import hmac
 import ipaddress
 import os
 import ssl
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import grpc
 
 from shortlist.errors import ForbiddenError, InputError, UnauthenticatedError
 from shortlist.server.settings import SecuritySettings
+from shortlist.server.telemetry import logs
 
 Access = Literal["open", "read", "write"]
 
 TOKENS = "SHORTLIST_TOKENS"
 READ_TOKENS = "SHORTLIST_READ_TOKENS"
+_WATCH_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class _Secrets:
+    full_tokens: list[bytes]
+    read_tokens: list[bytes]
+    contexts: dict[str, ssl.SSLContext | None]
+    """By application protocol."""
+    grpc: grpc.ServerCertificateConfiguration | None
 
 
 class Security:
@@ -24,10 +38,8 @@ class Security:
 
     def __init__(self, settings: SecuritySettings, host: str) -> None:
         self.settings = settings
-        self._full = _read_tokens(settings.token_file, TOKENS)
-        self._read_only = _read_tokens(settings.read_token_file, READ_TOKENS)
-        self._context = _ssl_context(settings)
-        self.has_tokens = bool(self._full or self._read_only)
+        self._seen, self._secrets = self._stamps(), _read_secrets(settings)
+        self.has_tokens = bool(self._secrets.full_tokens or self._secrets.read_tokens)
         self.authenticates = self.has_tokens or settings.tls_client_ca is not None
         self.loopback = is_loopback(host)
         if not (self.loopback or self.authenticates or settings.no_auth):
@@ -35,6 +47,36 @@ class Security:
                 f"listening on {host!r} lets other machines in, so it needs authentication; give "
                 f"--token-file, {TOKENS} or --tls-client-ca, or --no-auth to let anyone call"
             )
+
+    def reload(self) -> None:
+        """Tokens and certificates that cannot be used leave the present ones in force."""
+        self._seen, settings, secrets = self._stamps(), self.settings, self._secrets
+        # Each part by itself, so that a broken certificate cannot keep a revoked token alive.
+        parts: dict[str, Callable[[], dict[str, Any]]] = {
+            "tokens": lambda: {"full_tokens": _read_tokens(settings.token_file, TOKENS)},
+            "read tokens": lambda: {
+                "read_tokens": _read_tokens(settings.read_token_file, READ_TOKENS)
+            },
+            "certificates": lambda: _read_certificates(settings),
+        }
+        for name, read in parts.items():
+            try:
+                secrets = replace(secrets, **read())
+            except InputError as error:
+                logs.warning("secrets_refused", kept=name, reason=str(error))
+        self._secrets = secrets
+        logs.info("secrets_reloaded")
+
+    async def watch(self) -> None:
+        """Reload when a file has changed, and then stayed the same for a moment."""
+        earlier = self._seen
+        while earlier:
+            await asyncio.sleep(_WATCH_SECONDS)
+            if earlier == (earlier := self._stamps()) != self._seen:
+                self.reload()
+
+    def _stamps(self) -> list[object]:
+        return [_stamp(path) for path in vars(self.settings).values() if isinstance(path, Path)]
 
     def check(self, authorization: str | None, access: Access) -> None:
         """Refuse unless this value of the Authorization header grants the access."""
@@ -44,22 +86,54 @@ class Security:
         if scheme.lower() != "bearer":
             raise UnauthenticatedError("expected the header 'Authorization: Bearer TOKEN'")
         digest = _digest(token.strip())
-        full, read_only = _among(digest, self._full), _among(digest, self._read_only)
+        full, read_only = (
+            _among(digest, self._secrets.full_tokens),
+            _among(digest, self._secrets.read_tokens),
+        )
         if not (full or read_only):
             raise UnauthenticatedError("the bearer token is not one that this server knows")
         if access == "write" and not full:
             raise ForbiddenError("the bearer token is read-only; this call needs a full token")
 
-    def ssl_context(self) -> ssl.SSLContext | None:
-        return self._context
+    def ssl_context(self, protocol: str = "http/1.1") -> ssl.SSLContext | None:
+        """For a new connection."""
+        return self._secrets.contexts[protocol]
 
     def grpc_credentials(self) -> grpc.ServerCredentials | None:
-        settings = self.settings
-        if settings.tls_cert is None or settings.tls_key is None:
+        if (first := self._secrets.grpc) is None:
             return None
-        authority = _read(settings.tls_client_ca) if settings.tls_client_ca else None
-        pair = _read(settings.tls_key), _read(settings.tls_cert)
-        return grpc.ssl_server_credentials([pair], authority, authority is not None)
+        mutual = self.settings.tls_client_ca is not None
+        return grpc.dynamic_ssl_server_credentials(
+            first, lambda: self._secrets.grpc or first, mutual
+        )
+
+
+def _stamp(path: Path) -> object:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _read_secrets(settings: SecuritySettings) -> _Secrets:
+    return _Secrets(
+        _read_tokens(settings.token_file, TOKENS),
+        _read_tokens(settings.read_token_file, READ_TOKENS),
+        **_read_certificates(settings),
+    )
+
+
+def _read_certificates(settings: SecuritySettings) -> dict[str, Any]:
+    contexts = {protocol: _ssl_context(settings, protocol) for protocol in ("http/1.1", "h2")}
+    if settings.tls_cert is None or settings.tls_key is None:
+        return {"contexts": contexts, "grpc": None}
+    authority = _read(settings.tls_client_ca) if settings.tls_client_ca else None
+    pair = _read(settings.tls_key), _read(settings.tls_cert)
+    return {
+        "contexts": contexts,
+        "grpc": grpc.ssl_server_certificate_configuration([pair], authority),
+    }
 
 
 def is_loopback(host: str) -> bool:
@@ -99,7 +173,7 @@ def _among(digest: bytes, known: list[bytes]) -> bool:
     return sum(hmac.compare_digest(digest, other) for other in known) > 0
 
 
-def _ssl_context(settings: SecuritySettings) -> ssl.SSLContext | None:
+def _ssl_context(settings: SecuritySettings, protocol: str) -> ssl.SSLContext | None:
     cert, key, authority = settings.tls_cert, settings.tls_key, settings.tls_client_ca
     if not (cert or key or authority):
         return None
@@ -107,6 +181,7 @@ def _ssl_context(settings: SecuritySettings) -> ssl.SSLContext | None:
         raise InputError("TLS needs both --tls-cert and --tls-key")
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
+    context.set_alpn_protocols([protocol])
     try:
         # Without a password, OpenSSL would wait for one at the terminal.
         context.load_cert_chain(cert, key, password=b"")

@@ -58,6 +58,9 @@ class Settings:
         int, Flag("How many processes serve. By default, one for each usable core.", 1)
     ] = field(default_factory=usable_cores)
     poll_seconds: Annotated[float, Flag("How often to look for new versions.", 0.01)] = 1.0
+    removal_delay: Annotated[
+        float, Flag("Seconds that something deleted from the repository keeps serving.", 0)
+    ] = 5.0
     keep_versions: Annotated[
         int, Flag("How many of each model's highest versions stay loaded.", 1)
     ] = 2
@@ -75,8 +78,21 @@ class Settings:
     max_queue_seconds: Annotated[
         float, Flag("Refuse a request that would have to wait longer than this.", 0)
     ] = 0.5
+    max_connections: Annotated[
+        int, Flag("The most connections to one worker, over both ports.", 1)
+    ] = 10_000
+    max_connection_age: Annotated[
+        float, Flag("Seconds after which a caller is asked to connect anew, to spread load.", 0.1)
+    ] = 120.0
+    peer_timeout: Annotated[
+        float, Flag("Seconds that a caller has to send a request, or to read a reply.", 0.1)
+    ] = 60.0
+    grpc_transport: Annotated[
+        Literal["nghttp2", "grpcio"],
+        Flag("What carries gRPC. grpcio is the slower reference."),
+    ] = "nghttp2"
     max_unread: Annotated[
-        int, Flag("The most calls that may wait inside grpcio's server.", 1, 1_000_000)
+        int, Flag("With --grpc-transport grpcio, the most calls that wait inside it.", 1, 1_000_000)
     ] = 1024
 
     drain_delay: Annotated[

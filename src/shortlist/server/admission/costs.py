@@ -1,6 +1,7 @@
 """How long a version takes to score a request, learnt as it serves."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 _SIZES = 34
 _UNTRIED_SECONDS = 0.004
@@ -15,6 +16,17 @@ class Costs:
         for rows, seconds in sorted(measured.items()):
             size = (rows + 1).bit_length()
             self._rates[size:] = [seconds / (rows + 1)] * (_SIZES - size)
+        self.fell_back = False
+        """Whether the latest request ran out of time, which makes its cost no guide to the next."""
+
+    @cached_property
+    def of_retrieval(self) -> "Costs":
+        """Of finding the best of all items."""
+        return Costs({})
+
+    @cached_property
+    def of_explanation(self) -> "Costs":
+        return Costs({})
 
     def expect(self, rows: int) -> float:
         return self._rates[(rows + 1).bit_length()] * (rows + 1)
@@ -24,6 +36,12 @@ class Costs:
         size = (rows + 1).bit_length()
         rate = self._rates[size]
         self._rates[size] = 0.8 * rate + 0.2 * min(seconds / (rows + 1), 4 * rate)
+
+    def note_fallback(self, rows: int, seconds: float, flags: Sequence[str]) -> None:
+        """After a pipeline that may fall back. While it does, that is what a request costs."""
+        self.fell_back = any(flag.startswith("fallback:") for flag in flags)
+        if self.fell_back:
+            self._rates[(rows + 1).bit_length()] = seconds / (rows + 1)
 
     def doubt(self, rows: int) -> None:
         """Lower an estimate that refused a request unaided: no measurement would correct it."""

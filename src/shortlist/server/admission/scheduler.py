@@ -1,94 +1,93 @@
-"""Decides whether work runs at once, waits for a thread or is refused.
+"""Decides whether an admitted request's work runs at once, waits for a thread or is refused.
 
 Short work runs on the event loop, because a hop to a thread would cost about as much as the work.
-But while the loop scores, new calls pile up inside the transport, where they can be neither seen
-nor refused. So the loop spends only a share of its time on scoring, and the rest goes to a queue.
-Long work has its own queue and thread, so that it never holds up short work.
+Long work has a queue and a thread, so that it never holds up short work or health checks.
 """
 
 import asyncio
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from math import inf
 from queue import SimpleQueue
 from time import monotonic
-
-import numpy as np
+from typing import Any, TypeVar
 
 from shortlist.errors import ExpiredError, OverloadedError
-from shortlist.inputs.frame import Frame
 from shortlist.inputs.request import Request
 from shortlist.results import Scorer, Scores
 from shortlist.server.admission.costs import Costs
-from shortlist.server.settings import Settings
-from shortlist.server.telemetry.counters import QUEUED, QUEUED_BYTES
+from shortlist.server.admission.gate import TICKET, Gate
 
-_SHORT_SECONDS = 0.001
-_LOOP_SHARE = 0.5
-_LOOP_BURST_SECONDS = 0.01
+T = TypeVar("T")
+
+_SHORT_SECONDS = 0.002
 _SPARE_JOBS = 8
-_WAIT_SHARE = 0.5
-"""Of its spare time, how much a call may expect to wait. The rest is for error and the reply."""
+_DEGRADED_SHARE = 1 / 8
+"""Work that can fall back is expected to take at most this share of the time that it has."""
 
-Outcome = tuple[Scores, float, float]
-"""The scores, and when work on them started and ended."""
+Outcome = tuple[T, float, float]
+"""The result, and when work on it started and ended."""
 
 
 @dataclass(slots=True)
 class _Job:
-    scorer: Scorer
-    request: Request
+    work: Callable[[], Any] | None
+    """None once its caller has gone, so that the queue holds no bytes that the gate has freed."""
     costs: Costs
+    rows: int
     cost: float
-    size: int
     start_by: float
-    outcome: asyncio.Future[Outcome]
+    outcome: asyncio.Future[Outcome[Any]]
 
 
 class _Lane:
     """A queue and its thread. Only the event loop changes the tallies."""
 
-    def __init__(self, gauges: "memoryview[float]") -> None:
-        self.length = 0
-        self.seconds = 0.0
-        self._gauges = gauges
+    def __init__(self, report: Callable[[int, float], None] = lambda *_: None) -> None:
+        self.length, self.seconds, self._report = 0, 0.0, report
         self._jobs: SimpleQueue[_Job] = SimpleQueue()
         self._loop = asyncio.get_running_loop()
         threading.Thread(target=self._work, name="scoring", daemon=True).start()
 
-    def put(self, job: _Job) -> asyncio.Future[Outcome]:
+    async def run(self, job: _Job) -> Outcome[Any]:
         self._tally(job, 1)
         self._jobs.put(job)
-        return job.outcome
+        try:
+            return await job.outcome
+        finally:
+            job.work = None
+            del job  # An error's traceback holds this frame: leave no cycle through the job.
 
     def _tally(self, job: _Job, sign: int) -> None:
         self.length += sign
         self.seconds = self.seconds + sign * job.cost if self.length else 0.0
-        self._gauges[QUEUED] += sign
-        self._gauges[QUEUED_BYTES] += sign * job.size
+        self._report(self.length, self.seconds)
 
     def _work(self) -> None:
         while True:
             self._run(self._jobs.get())
 
     def _run(self, job: _Job) -> None:
-        start = monotonic()
-        if job.outcome.cancelled() or start > job.start_by:
+        start, work = monotonic(), job.work
+        if work is None or start > job.start_by:
             expired = ExpiredError("the deadline came too near while the request was queued")
             self._loop.call_soon_threadsafe(self._finish, job, expired)
             return
         try:
-            outcome = job.scorer.evaluate(job.request), start, monotonic()
+            outcome = work(), start, monotonic()
         except Exception as error:
             self._loop.call_soon_threadsafe(self._finish, job, error)
         else:
-            job.costs.learn(job.request.rows, outcome[2] - start)
+            job.costs.learn(job.rows, outcome[2] - start)
             self._loop.call_soon_threadsafe(self._finish, job, outcome)
 
-    def _finish(self, job: _Job, result: Outcome | Exception) -> None:
-        # A deadline cancels the wait and not the work, so the place is given up only here.
+    def _finish(self, job: _Job, result: Outcome[Any] | Exception) -> None:
+        # A deadline cancels the wait and not the work, so the time is given back only here.
         self._tally(job, -1)
         outcome = job.outcome
-        del job.outcome  # An error's traceback leads back to the job: leave no cycle.
+        del job.outcome  # As above.
         if outcome.cancelled():
             return
         if isinstance(result, Exception):
@@ -100,66 +99,70 @@ class _Lane:
 class Scheduler:
     """Make and call it on the event loop."""
 
-    def __init__(self, settings: Settings, gauges: "memoryview[float]") -> None:
-        self._settings, self._gauges = settings, gauges
-        self._short, self._long, self._spare = _Lane(gauges), _Lane(gauges), _Lane(gauges)
-        self._loop_rested_at = 0.0
+    def __init__(self, gate: Gate) -> None:
+        def report(jobs: int, seconds: float) -> None:
+            gate.long_jobs, gate.long_seconds = jobs, seconds
 
-    def run_now(self, scorer: Scorer, request: Request, costs: Costs) -> Outcome | None:
-        """Score on the loop, unless the work is long, the loop is busy or the deadline is near."""
-        start, rows, deadline = monotonic(), request.rows, request.deadline
-        if (
-            costs.expect(rows) > _SHORT_SECONDS
-            or self._short.seconds > _SHORT_SECONDS
-            or self._loop_rested_at > start + _LOOP_BURST_SECONDS
-            or (deadline is not None and deadline < start + _SHORT_SECONDS)
-        ):
-            return None
-        scores = scorer.evaluate(request)
+        self._gate, self._long, self._spare = gate, _Lane(report), _Lane()
+
+    async def run(
+        self,
+        work: Callable[[], T],
+        rows: int,
+        costs: Costs,
+        deadline: float | None,
+        degrades: bool = False,
+    ) -> Outcome[T]:
+        """Work that `degrades` gives a lesser answer when time is short, so it is always tried."""
+        start, cost, ticket = monotonic(), costs.expect(rows), TICKET.get(None)
+        left = inf if deadline is None else deadline - start
+        long = cost > _SHORT_SECONDS or costs.fell_back
+        if ticket is not None and not ticket.long:
+            ticket.long = long
+        if long:
+            return await self._long.run(self._job(work, rows, costs, left, degrades))
+        if left < (0 if degrades else cost):
+            raise _too_late(costs, rows, left)
+        result = work()
         end = monotonic()
         costs.learn(rows, end - start)
-        self._loop_rested_at = max(self._loop_rested_at, start) + (end - start) / _LOOP_SHARE
-        return scores, start, end
+        return result, start, end
 
-    def queue(
-        self, scorer: Scorer, request: Request, costs: Costs, degrades: bool
-    ) -> asyncio.Future[Outcome]:
-        """Work that `degrades` gives a lesser answer when time is short, so it is always tried."""
-        cost, size = costs.expect(request.rows), _size(request)
-        lane = self._long if cost > _SHORT_SECONDS else self._short
-        start_by = (request.deadline or np.inf) - (0 if degrades else cost)
-        spare = start_by - monotonic()
-        if spare <= 0 and not lane.length:
-            costs.doubt(request.rows)
-            raise ExpiredError(
-                f"the deadline leaves less than the {cost * 1000:.2f} ms that scoring takes; "
-                "allow more time or send fewer candidates"
-            )
-        if lane.length:
-            self._check_room(lane, size, spare)
-        return lane.put(_Job(scorer, request, costs, cost, size, start_by, asyncio.Future()))
-
-    def spare(self, scorer: Scorer, request: Request, costs: Costs) -> asyncio.Future[Outcome]:
-        """Work that no caller waits for. It is refused as soon as any other work has to wait."""
-        if max(self._short.length, self._long.length) > 1 or self._spare.length >= _SPARE_JOBS:
-            raise OverloadedError("the server has no time to spare")
-        job = _Job(scorer, request, costs, 0.0, _size(request), np.inf, asyncio.Future())
-        return self._spare.put(job)
-
-    def _check_room(self, lane: _Lane, size: int, spare: float) -> None:
-        settings, gauges = self._settings, self._gauges
-        if (
-            gauges[QUEUED] >= settings.max_queue
-            or gauges[QUEUED_BYTES] + size > settings.max_queue_bytes
-            or lane.seconds > min(settings.max_queue_seconds, spare * _WAIT_SHARE)
-        ):
+    def _job(
+        self,
+        work: Callable[[], Any],
+        rows: int,
+        costs: Costs,
+        left: float,
+        degrades: bool,
+    ) -> _Job:
+        now, cost, lane = monotonic(), costs.expect(rows), self._long
+        start_by = now + left - (0 if degrades else cost)
+        if left <= 0 or (start_by <= now and not lane.length):
+            raise _too_late(costs, rows, left)
+        deadline = None if left == inf else start_by
+        if lane.length and lane.seconds > self._gate.longest_wait(now, deadline):
             raise OverloadedError(
                 f"the server is overloaded: {lane.length} requests with about "
                 f"{lane.seconds * 1000:.0f} ms of work are ahead; try again later, or elsewhere"
             )
+        if degrades:
+            cost = min(cost, left * _DEGRADED_SHARE)
+        return _Job(work, costs, rows, cost, start_by, asyncio.Future())
+
+    async def spare(self, scorer: Scorer, request: Request, costs: Costs) -> Outcome[Scores]:
+        """Work that no caller waits for. It is refused as soon as any other work has to wait."""
+        if self._gate.has_backlog or self._spare.length >= _SPARE_JOBS:
+            raise OverloadedError("the server has no time to spare")
+        work = partial(scorer.evaluate, request)
+        return await self._spare.run(_Job(work, costs, request.rows, 0.0, inf, asyncio.Future()))
 
 
-def _size(request: Request) -> int:
-    frames = request.candidates, request.context, request.items or Frame(0)
-    parts = [part for frame in frames for part in (frame.matrix, *frame.others.values())]
-    return sum(getattr(part, "nbytes", 0) for part in (request.ids, *parts))
+def _too_late(costs: Costs, rows: int, left: float) -> ExpiredError:
+    cost = costs.expect(rows)
+    if left > 0:
+        costs.doubt(rows)
+    return ExpiredError(
+        f"the deadline leaves less than the {cost * 1000:.2f} ms that scoring takes; "
+        "allow more time or send fewer candidates"
+    )

@@ -22,9 +22,35 @@ HEALTH = "grpc.health.v1.Health"
 _WATCH_SECONDS = 0.1
 
 
+class _Changes:
+    """One timer looks for a change of state, however many callers are watching."""
+
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._changed: asyncio.Event | None = None
+
+    async def wait(self) -> None:
+        if self._changed is None:
+            self._changed = asyncio.Event()
+            self._look(self._state(), self._changed)
+        await self._changed.wait()
+
+    def _state(self) -> object:
+        return self._core.ready, self._core.stopping, self._core.model_names()
+
+    def _look(self, earlier: object, changed: asyncio.Event) -> None:
+        if self._state() == earlier:
+            asyncio.get_running_loop().call_later(_WATCH_SECONDS, self._look, earlier, changed)
+        else:
+            self._changed = None
+            changed.set()
+
+
 def health_methods(core: Core, services: Collection[str]) -> Methods:
+    changes = _Changes(core)
+
     def state(name: str) -> Any:
-        if name and name not in services and not core.serves(name):
+        if name and name not in services and name not in core.model_names():
             return HealthCheckResponse.SERVICE_UNKNOWN
         return HealthCheckResponse.SERVING if core.ready else HealthCheckResponse.NOT_SERVING
 
@@ -42,7 +68,8 @@ def health_methods(core: Core, services: Collection[str]) -> Methods:
                 yield HealthCheckResponse(status=said).SerializeToString()
             elif core.stopping:
                 return
-            await asyncio.sleep(_WATCH_SECONDS)
+            else:
+                await changes.wait()
 
     return service(
         HEALTH, Check=Unary(check, "open", probe=True, eager=True), Watch=Streaming(watch, "open")

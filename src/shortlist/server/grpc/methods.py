@@ -20,6 +20,8 @@ M = TypeVar("M", bound=Message)
 Payload = bytes | memoryview
 """One whole message, decompressed. Its bytes never change, so arrays may point into it."""
 
+SMALL_BYTES = 8 << 10
+"""The largest message of a probe or a stream."""
 _LONGEST_DETAILS = 600
 """Details travel percent-encoded in a header, and clients drop a reply whose headers pass 8 KB."""
 
@@ -77,8 +79,11 @@ def parse(shape: type[M], data: Payload) -> M:
 
 
 def status_of(error: Exception) -> tuple[StatusCode, str]:
-    """Call it while the error is being handled, so that a fault's traceback reaches the log."""
+    """A fault's own words go only to the log."""
     if isinstance(error, ShortlistError):
         return code_of(error), str(error)[:_LONGEST_DETAILS].encode(errors="replace").decode()
-    logs.fault("call_failed")
+    try:
+        raise error
+    except Exception:
+        logs.fault("call_failed")
     return StatusCode.INTERNAL, "internal error; see the server's log"

@@ -1,10 +1,11 @@
 """The native gRPC face: shortlist.v1.Ranker."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import asdict
 
 from shortlist.inputs.request import Call
-from shortlist.server.core import Core
+from shortlist.results import Ranking, Scores
+from shortlist.server.core import INLINE_BYTES, Core, decoding_costs
 from shortlist.server.grpc.methods import CallContext, Methods, Payload, Unary, parse, service
 from shortlist.v1 import ranking_pb2 as pb
 from shortlist.wire import RANKER
@@ -14,26 +15,24 @@ from shortlist.wire.replies import write_reply
 
 
 def ranker_methods(core: Core, cpu_seconds: Callable[[], float]) -> Methods:
-    reader = CallReader(core.settings.max_candidates)
+    reader, costs = CallReader(core.settings.max_candidates), decoding_costs()
 
-    def read(data: Payload, context: CallContext) -> Call:
-        try:
-            call = reader.read(bytes(data))
-        except Exception as error:
-            core.reject(error)
-            raise
-        call.request.deadline = context.deadline
-        if core.tracer is not None:
-            core.tracer.follow(context.headers())
-        return call
+    def method(answer: Callable[[Call], Awaitable[Scores | Ranking]]) -> Unary:
+        async def handle(data: Payload, context: CallContext) -> bytes:
+            try:
+                if len(data) < INLINE_BYTES:
+                    call = reader.read(bytes(data))
+                else:
+                    call = await core.decode(lambda: reader.read(bytes(data)), len(data), costs)
+            except Exception as error:
+                core.reject(error)
+                raise
+            call.request.deadline = context.deadline
+            if core.tracer is not None:
+                core.tracer.follow(context.headers())
+            return write_reply(await answer(call), call.packed, call.request.all_items)
 
-    async def score(data: Payload, context: CallContext) -> bytes:
-        call = read(data, context)
-        return write_reply(await core.score(call), call.packed)
-
-    async def rank(data: Payload, context: CallContext) -> bytes:
-        call = read(data, context)
-        return write_reply(await core.rank(call), call.packed)
+        return Unary(handle, "read", eager=True)
 
     async def describe(data: Payload, _: CallContext) -> bytes:
         asked = parse(pb.DescribeRequest, data)
@@ -47,8 +46,8 @@ def ranker_methods(core: Core, cpu_seconds: Callable[[], float]) -> Methods:
 
     return service(
         RANKER,
-        Score=Unary(score, "read", eager=True),
-        Rank=Unary(rank, "read", eager=True),
+        Score=method(core.score),
+        Rank=method(core.rank),
         Describe=Unary(describe, "read"),
         Status=Unary(status, "read", probe=True),
     )

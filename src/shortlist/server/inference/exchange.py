@@ -1,7 +1,8 @@
 """One inference call, as both transports see it once they have decoded it."""
 
-import time
+import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,20 +10,33 @@ import numpy as np
 
 from shortlist.errors import InputError, preview
 from shortlist.inputs.ids import as_id
-from shortlist.inputs.request import Call
+from shortlist.inputs.request import Call, Request, check_request_id
 from shortlist.results import Ranking, Scores
 from shortlist.server.core import Core
-from shortlist.server.inference.inputs import IDS, USER, read_request
+from shortlist.server.inference.inputs import EXCLUDE, IDS, PIN, USER, read_request
 from shortlist.server.inference.tensors import InputTensor, Output
 from shortlist.server.json_fields import count, option
 
-SCORE, INDICES, STAGE = "score", "indices", "stage."
+SCORE, INDICES, CONTRIBUTIONS, STAGE = "score", "indices", "contributions", "stage."
 _UNSUPPORTED = ("classification", "shared_memory_region")
+
+
+@dataclass(slots=True)
+class Envelope:
+    """All of a request but its input tensors."""
+
+    model: str
+    version: str
+    id: str
+    outputs: Mapping[str, Mapping[str, Any]]
+    """The parameters of each requested output."""
+    parameters: Mapping[str, Any]
 
 
 @dataclass(slots=True)
 class Question:
     call: Call
+    id: str
     outputs: Sequence[str]
     """Empty for all."""
     ranks: bool
@@ -32,47 +46,66 @@ class Question:
 class Reply:
     model: str
     version: str
+    id: str
     parameters: dict[str, str | int]
     outputs: Mapping[str, Output]
 
 
 def read_question(
     core: Core,
-    model: str,
-    version: str,
+    envelope: Envelope,
     tensors: Sequence[InputTensor],
-    outputs: Mapping[str, Mapping[str, Any]],
-    parameters: Mapping[str, Any],
+    arrived: float,
     deadline: float | None = None,
 ) -> Question:
-    """`outputs` holds the parameters of each requested output."""
-    most = core.settings.max_candidates
-    request = read_request(tensors, lambda: core.describe(model, version).schema, most)
-    request.deadline = deadline
-    call = Call(model, request, version)
+    model, version, parameters = envelope.model, envelope.version, envelope.parameters
+    request = read_request(
+        tensors,
+        lambda: core.describe(model, version).schema,
+        core.settings.max_candidates,
+        option(parameters, "all_items", bool) or False,
+    )
+    request.deadline, top_k, output = deadline, None, None
+    if envelope.id:
+        # The protocol's id is free text. It always comes back, but names the request only if plain.
+        with suppress(InputError):
+            check_request_id(envelope.id)
+            request.request_id = envelope.id
     if parameters:
-        _apply(parameters, call)
-    for name, options in outputs.items():
+        _apply(parameters, request, arrived)
+        top_k, output = count(parameters, "top_k"), option(parameters, "output", str)
+    for name, options in envelope.outputs.items():
         if used := [key for key in _UNSUPPORTED if key in options]:
             raise InputError(f"output {preview([name])}: {used[0]} is not supported; leave it out")
         request.stages |= name.startswith(STAGE)
-    ranks = call.top_k is not None or call.output is not None or INDICES in outputs
-    return Question(call, list(outputs), ranks)
+        request.explain |= name == CONTRIBUTIONS
+    ranks = (
+        any(part is not None for part in (top_k, output, request.exclude, request.pin))
+        or request.all_items
+        or request.explain
+        or INDICES in envelope.outputs
+    )
+    call = Call(model, request, version, top_k, output)
+    return Question(call, envelope.id, list(envelope.outputs), ranks)
 
 
-def _apply(parameters: Mapping[str, Any], call: Call) -> None:
+def _apply(parameters: Mapping[str, Any], request: Request, arrived: float) -> None:
     """Others are ignored, since clients and proxies add their own."""
-    request = call.request
-    call.top_k = count(parameters, "top_k")
-    call.output = option(parameters, "output", str)
-    request.raw = option(parameters, "raw", bool) or False
-    request.stages = option(parameters, "stages", bool) or False
+    request.raw, request.stages, request.explain = (
+        option(parameters, key, bool) or False for key in ("raw", "stages", "explain")
+    )
+    for key in EXCLUDE, PIN:
+        if key in parameters:
+            raise InputError(f"expected {key} as an input tensor of ids, found a parameter")
+    if request_id := option(parameters, "request_id", str):
+        check_request_id(request_id)
+        request.request_id = request_id
     if parameters.get(USER) is not None:
         if request.user is not None:
             raise InputError("expected the user as a tensor or as a parameter, found both")
         request.user = as_id(parameters[USER])
     if microseconds := count(parameters, "timeout"):
-        request.deadline = min(request.deadline or np.inf, time.monotonic() + microseconds / 1e6)
+        request.deadline = min(request.deadline or np.inf, arrived + microseconds / 1e6)
 
 
 async def answer(core: Core, question: Question) -> Reply:
@@ -91,7 +124,7 @@ async def answer(core: Core, question: Question) -> Reply:
             )
         outputs = {name: outputs[name] for name in asked}
     model, version = next(iter(result.versions.items()))
-    return Reply(model, version, _parameters(result), outputs)
+    return Reply(model, version, question.id or result.request_id, _parameters(result), outputs)
 
 
 def _outputs(result: Scores | Ranking) -> dict[str, Output]:
@@ -102,6 +135,8 @@ def _outputs(result: Scores | Ranking) -> dict[str, Output]:
         outputs[INDICES] = result.indices
         if result.ids is not None:
             outputs[IDS] = _ids(result.ids)
+        if result.contributions is not None:
+            outputs[CONTRIBUTIONS] = np.asarray(result.contributions, np.float64)
     for name, stage in result.stages.items():
         outputs[STAGE + name] = np.asarray(stage, np.float64)
     return outputs
@@ -121,4 +156,6 @@ def _parameters(result: Scores | Ranking) -> dict[str, str | int]:
         parameters["flags"] = ",".join(result.flags)
     if result.fresh or result.unknown:
         parameters.update(fresh=result.fresh, unknown=result.unknown)
+    if result.decisions:
+        parameters["decisions"] = json.dumps(dict(result.decisions))
     return parameters

@@ -1,13 +1,14 @@
 """The protocol over gRPC."""
 
 from collections.abc import Callable, Mapping, Sequence
+from time import monotonic
 from typing import Any
 
 from shortlist.errors import InputError, ShortlistError
-from shortlist.server.core import Core
+from shortlist.server.core import Core, decoding_costs
 from shortlist.server.grpc.methods import CallContext, Methods, Payload, Unary, parse, service
 from shortlist.server.inference import metadata
-from shortlist.server.inference.exchange import Question, Reply, answer, read_question
+from shortlist.server.inference.exchange import Envelope, Question, Reply, answer, read_question
 from shortlist.server.inference.inputs import check_tensor_count
 from shortlist.server.inference.messages import SERVICE, message
 from shortlist.server.inference.tensors import InputTensor, describe_output, output_bytes
@@ -38,16 +39,20 @@ _CONTENTS = {
 
 
 def inference_methods(core: Core) -> Methods:
+    costs = decoding_costs()
+
     async def infer(data: Payload, context: CallContext) -> bytes:
         if core.tracer is not None:
             core.tracer.follow(context.headers())
+        arrived, deadline = monotonic(), context.deadline
         try:
-            request, raw = _parse(bytes(data))
-            question = _question(core, request, raw, context.deadline)
+            question = await core.decode(
+                lambda: _question(core, data, arrived, deadline), len(data), costs
+            )
         except ShortlistError as error:
             core.reject(error)
             raise
-        return _write(await answer(core, question), request.id)
+        return _write(await answer(core, question))
 
     lookups: dict[str, Callable[[Any], metadata.Json]] = {
         "ServerLive": lambda _: {"live": True},
@@ -71,14 +76,14 @@ def _lookup(method: str, fields: Callable[[Any], metadata.Json]) -> Unary:
     return Unary(handle, "open" if method in _OPEN else "read", probe=True)
 
 
-def _parse(data: bytes) -> tuple[Any, Sequence[bytes | memoryview]]:
+def _parse(data: Payload) -> tuple[Any, Sequence[bytes | memoryview]]:
     """The message, and its raw tensors. Large ones are left where they are."""
     if len(data) > _IN_PLACE_BYTES:
         view, at = memoryview(data), 0
         raw: list[memoryview] = []
         rest: list[memoryview] = []
         for _ in range(_IN_PLACE_FIELDS):
-            number, start, end = field_at(data, at)
+            number, start, end = field_at(data, at)  # type: ignore[arg-type]
             if number == _RAW_INPUT_CONTENTS:
                 raw.append(view[start:end])
             elif number:
@@ -92,9 +97,8 @@ def _parse(data: bytes) -> tuple[Any, Sequence[bytes | memoryview]]:
     return request, request.raw_input_contents
 
 
-def _question(
-    core: Core, request: Any, raw: Sequence[bytes | memoryview], deadline: float | None
-) -> Question:
+def _question(core: Core, data: Payload, arrived: float, deadline: float | None) -> Question:
+    request, raw = _parse(data)
     inputs = request.inputs
     check_tensor_count(len(inputs) + len(request.outputs))
     if raw and len(raw) != len(inputs):
@@ -105,8 +109,8 @@ def _question(
     ]
     outputs = {output.name: output.parameters for output in request.outputs}
     parameters = _values(request.parameters)
-    model, version = request.model_name, request.model_version
-    return read_question(core, model, version, tensors, outputs, parameters, deadline)
+    envelope = Envelope(request.model_name, request.model_version, request.id, outputs, parameters)
+    return read_question(core, envelope, tensors, arrived, deadline)
 
 
 def _contents(tensor: Any) -> list[Any]:
@@ -118,8 +122,8 @@ def _values(parameters: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name in parameters for _, value in parameters[name].ListFields()}
 
 
-def _write(reply: Reply, request_id: str) -> bytes:
-    response = _Response(model_name=reply.model, model_version=reply.version, id=request_id)
+def _write(reply: Reply) -> bytes:
+    response = _Response(model_name=reply.model, model_version=reply.version, id=reply.id)
     for name, values in reply.outputs.items():
         datatype, shape = describe_output(values)
         response.outputs.add(name=name, datatype=datatype, shape=shape)

@@ -1,20 +1,26 @@
 """The protocol over HTTP, with Triton's extension for binary tensors."""
 
+from collections.abc import Container, Iterator
 from typing import Any
 
 import numpy as np
 from aiohttp import hdrs, web
 
 from shortlist.errors import InputError, ShortlistError, preview
-from shortlist.server.http.bodies import CORE, INTAKE, json_reply, parse_json, read_body, to_json
+from shortlist.server.admission.gate import TICKET
+from shortlist.server.core import decoding_costs
+from shortlist.server.http.bodies import CORE, json_reply, parse_json, read_body, to_json
 from shortlist.server.http.guards import open_to_all
+from shortlist.server.http.json_numbers import parse_numbers_apart
 from shortlist.server.inference import metadata
-from shortlist.server.inference.exchange import Question, Reply, answer, read_question
+from shortlist.server.inference.exchange import Envelope, Question, Reply, answer, read_question
 from shortlist.server.inference.inputs import check_tensor_count
 from shortlist.server.inference.tensors import InputTensor, describe_output, output_bytes
 from shortlist.server.json_fields import count, option, required
 
 _JSON_LENGTH = "Inference-Header-Content-Length"
+_DECODING = {True: decoding_costs(), False: decoding_costs()}
+"""By whether the tensors are JSON too."""
 
 
 def routes() -> list[web.RouteDef]:
@@ -74,21 +80,29 @@ def _model(request: web.Request) -> tuple[str, str]:
 
 async def _infer(request: web.Request) -> web.Response:
     core = request.app[CORE]
+
+    def read() -> tuple[Question, dict[str | None, bool]]:
+        header = parse_numbers_apart(body[:split], _holders)
+        return _question(request, header, memoryview(body)[split:])
+
     try:
         body = await read_body(request)
         split = _json_length(request, len(body))
-        await request.app[INTAKE].wait_to_parse(split)
-        header = parse_json(body[:split])
-        request_id = option(header, "id", str)
-        question, binary = _question(request, header, memoryview(body)[split:])
+        question, binary = await core.decode(read, len(body), _DECODING[split == len(body)])
     except ShortlistError as error:
         core.reject(error)
         raise
-    response = _write(await answer(core, question), request_id, binary)
+    TICKET.get().deadline = question.call.request.deadline
+    response = _write(await answer(core, question), binary)
     # Scores hardly shrink, so the list of codings that most libraries send is not taken as a wish.
     if request.headers.get(hdrs.ACCEPT_ENCODING) in ("gzip", "deflate"):
         response.enable_compression()
     return response
+
+
+def _holders(header: dict[str, Any]) -> Iterator[tuple[Any, Container[str]]]:
+    for entry in _objects(header, "inputs"):
+        yield entry, ("data",) if entry.get("datatype") in ("FP16", "FP32", "FP64") else ()
 
 
 def _json_length(request: web.Request, most: int) -> int:
@@ -112,7 +126,8 @@ def _question(
         if (wanted := option(options, "binary_data", bool)) is not None:
             binary[name] = wanted
     tensors = _tensors(_objects(header, "inputs"), raw)
-    return read_question(request.app[CORE], *_model(request), tensors, outputs, parameters), binary
+    envelope = Envelope(*_model(request), option(header, "id", str) or "", outputs, parameters)
+    return read_question(request.app[CORE], envelope, tensors, TICKET.get().arrived), binary
 
 
 def _objects(header: dict[str, Any], key: str) -> list[dict[str, Any]]:
@@ -136,7 +151,9 @@ def _tensors(entries: list[dict[str, Any]], raw: memoryview) -> list[InputTensor
                 f"expected a shape of integers, found {preview(shape)}", column=name[:80]
             )
         size = count(_parameters(entry), "binary_data_size")
-        data = required(entry, "data", list) if size is None else raw[end : end + size]
+        data = entry.get("data") if size is None else raw[end : end + size]
+        if not isinstance(data, np.ndarray | memoryview):
+            data = required(entry, "data", list)
         end += size or 0
         tensors.append(InputTensor(name, required(entry, "datatype", str), tuple(shape), data))
     if end != len(raw):
@@ -146,7 +163,7 @@ def _tensors(entries: list[dict[str, Any]], raw: memoryview) -> list[InputTensor
     return tensors
 
 
-def _write(reply: Reply, request_id: str | None, binary: dict[str | None, bool]) -> web.Response:
+def _write(reply: Reply, binary: dict[str | None, bool]) -> web.Response:
     outputs, blocks = [], []
     for name, values in reply.outputs.items():
         datatype, shape = describe_output(values)
@@ -158,8 +175,7 @@ def _write(reply: Reply, request_id: str | None, binary: dict[str | None, bool])
             output["data"] = values.ravel() if isinstance(values, np.ndarray) else values
         outputs.append(output)
     header: dict[str, Any] = {"model_name": reply.model, "model_version": reply.version}
-    if request_id is not None:
-        header["id"] = request_id
+    header["id"] = reply.id
     if reply.parameters:
         header["parameters"] = reply.parameters
     header["outputs"] = outputs

@@ -14,7 +14,7 @@ from shortlist.schema import Id, Input, Schema
 from shortlist.server.inference.tensors import TEXT, InputTensor
 from shortlist.wire.requests import MAX_COLUMNS, check_candidates
 
-IDS, USER = "ids", "user"
+IDS, USER, EXCLUDE, PIN = "ids", "user", "exclude", "pin"
 CONTEXT, ITEMS = "context.", "items."
 
 
@@ -24,16 +24,16 @@ def check_tensor_count(count: int) -> None:
 
 
 def read_request(
-    tensors: Sequence[InputTensor], schema: Callable[[], Schema], most: int
+    tensors: Sequence[InputTensor], schema: Callable[[], Schema], most: int, all_items: bool
 ) -> Request:
     """`most` is the limit on candidates. `schema` is called only if names matter."""
     if len(tensors) == 1 and _is_matrix(tensors[0]) and tensors[0].shape[1] > 1:
-        return Request(_matrix(tensors[0], most))
+        return Request(_matrix(tensors[0], most), all_items=all_items)
     if len({tensor.name for tensor in tensors}) < len(tensors):
         raise InputError("expected each input tensor once, found one name twice")
     specs = {spec.name: spec for spec in schema().inputs}
     columns: list[tuple[InputTensor, Input | None]] = []
-    context, items, ids, user = {}, {}, None, None
+    context, items, id_lists, user = {}, {}, {}, None
     for tensor in tensors:
         name = tensor.name
         if name not in specs and name.startswith((CONTEXT, ITEMS)):
@@ -43,19 +43,28 @@ def read_request(
             context[name] = _shared(tensor, spec)
         elif tensor.name == ITEMS + name:
             items[name] = _column(tensor, spec, most)
-        elif name == IDS and name not in specs:
-            ids = as_ids(_column(tensor, None, most))
+        elif name in (IDS, EXCLUDE, PIN) and name not in specs:
+            id_lists[name] = as_ids(_column(tensor, None, most), name)
         elif name == USER and name not in specs:
             user = _user(tensor)
         else:
             columns.append((tensor, spec))
-    if not columns and ids is None:
+    if not (columns or IDS in id_lists or all_items):
         raise InputError(
             f"expected the candidates' features, their {IDS!r} or both, found the tensors "
             f"[{preview(tensor.name for tensor in tensors)}]"
         )
     profiles = as_frame(items) if items else None
-    return Request(_candidates(columns, most), as_frame(context), ids, user, profiles)
+    return Request(
+        _candidates(columns, most),
+        as_frame(context),
+        id_lists.get(IDS),
+        user,
+        profiles,
+        all_items=all_items,
+        exclude=id_lists.get(EXCLUDE),
+        pin=id_lists.get(PIN),
+    )
 
 
 def _candidates(columns: list[tuple[InputTensor, Input | None]], most: int) -> Frame:

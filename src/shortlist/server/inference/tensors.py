@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
 from math import prod
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -37,8 +37,8 @@ class InputTensor:
     name: str
     datatype: str
     shape: tuple[int, ...]
-    data: bytes | memoryview | list[Any]
-    """Raw, or as values that may be nested."""
+    data: bytes | memoryview | list[Any] | Array
+    """Raw, or as values that may be nested. An array holds floats that were read from JSON."""
 
     def __post_init__(self) -> None:
         shape = self.shape
@@ -62,6 +62,11 @@ class InputTensor:
             values = self._text(count)
         elif isinstance(self.data, list):
             values = self._numbers(self._flat(self.data))
+        elif isinstance(self.data, np.ndarray):
+            if self.data.ndim > 1 and self.data.shape != self.shape:
+                raise self.error(f"expected data that is flat or nested as {list(self.shape)}")
+            with np.errstate(over="ignore"):
+                values = self.data.astype(DTYPES[self.datatype], copy=False).ravel()
         else:
             values = read_numbers(self.data, DTYPES[self.datatype], self.name[:80])
         if len(values) != count:
@@ -98,7 +103,7 @@ class InputTensor:
                 raise self.error("expected BYTES values as strings")
             parts = [value.encode() if type(value) is str else value for value in values]
         else:
-            parts = self._split(self.data, count)
+            parts = self._split(cast(bytes, self.data), count)
         return read_text(np.array(list(map(len, parts)), np.int64), b"".join(parts), self.name[:80])
 
     def _split(self, data: bytes | memoryview, count: int) -> list[Any]:

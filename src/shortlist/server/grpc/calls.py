@@ -1,0 +1,276 @@
+"""One call on an HTTP/2 stream: its messages in, its method, and its messages and status out."""
+
+import asyncio
+import struct
+from collections.abc import AsyncIterator, Coroutine, Iterable
+from time import monotonic
+from typing import Any
+
+from shortlist.errors import ExpiredError, InputError, OverloadedError, ShortlistError
+from shortlist.http2 import Http2Connection
+from shortlist.server.admission.gate import TICKET, Ticket
+from shortlist.server.admission.inflating import check_coding, check_size, inflate, inflate_small
+from shortlist.server.admission.timed import Timed
+from shortlist.server.core import Core
+from shortlist.server.grpc import headers as grpc_headers
+from shortlist.server.grpc.methods import SMALL_BYTES, Payload, Streaming, Unary, status_of
+
+_PREFIX = struct.Struct(">BI")
+"""Ahead of each message: whether it is compressed, and its length."""
+_LARGE_REPLY_BYTES = 64 << 10
+_MOST_UNREAD_MESSAGES = 64
+MOST_UNSENT_BYTES = 8 << 20
+"""A connection whose peer leaves this much unread gets no new replies."""
+
+
+class StreamCall:
+    """What both kinds of call share. It is also the method's `CallContext`."""
+
+    __slots__ = (
+        *("_connection", "_core", "_headers", "_stream", "_task"),
+        *("answered", "deadline", "receiving", "since", "started", "ticket"),
+    )
+
+    def __init__(
+        self,
+        connection: Http2Connection,
+        core: Core,
+        stream: int,
+        headers: dict[bytes, bytes],
+        now: float,
+        deadline: float | None,
+        ticket: Ticket | None,
+    ) -> None:
+        self._connection, self._core, self._stream = connection, core, stream
+        self._headers, self.deadline, self.ticket = headers, deadline, ticket
+        self._task: asyncio.Task[Any] | None = None
+        self.receiving, self.started, self.answered = True, False, False
+        self.since = now
+        """When it began, or was answered: it has been waiting for its peer since then."""
+
+    def headers(self) -> Iterable[tuple[str, str]]:
+        return ((k.decode("latin-1"), v.decode("latin-1")) for k, v in self._headers.items())
+
+    def receive(self, data: bytes, end: bool) -> None:
+        """A ShortlistError from here is for `fail`."""
+        raise NotImplementedError
+
+    def fail(self, error: Exception) -> None:
+        """End the call with this error's status. Its method is cancelled, if it still runs."""
+        if not self.answered:
+            self._send_status(error)
+            self.close()
+            self.since = monotonic()
+            self._connection.flush()
+
+    def close(self) -> None:
+        """The stream has closed, or needs nothing more."""
+        self.answered, self.receiving = True, False
+        if self.ticket is not None:
+            self._core.gate.release(self.ticket)
+            self.ticket = None
+        if self._task is not None:
+            self._task.cancel()
+
+    def _send_status(self, error: Exception) -> None:
+        response = grpc_headers.refusal(*status_of(error))
+        self._connection.refuse(self._stream, response, still_sending=self.receiving)
+
+    def _check_compression(self, flag: int) -> None:
+        if flag > 1:
+            raise InputError(f"expected a message's compressed flag as 0 or 1, found {flag}")
+        check_coding(self._headers.get(b"grpc-encoding", b"identity").decode("latin-1"))
+
+    def _await(self, task: asyncio.Task[Any]) -> None:
+        self._task = task
+        if self.deadline is not None:
+            expired = ExpiredError("the deadline passed before the answer was ready")
+            timer = task.get_loop().call_later(self.deadline - monotonic(), self.fail, expired)
+            task.add_done_callback(lambda _: timer.cancel())
+
+
+class UnaryCall(StreamCall):
+    __slots__ = ("_chunks", "_compressed", "_expected", "_method", "_received", "_unsent")
+
+    def begin(self, method: Unary) -> None:
+        self._method = method
+        self._chunks: list[Payload] = []
+        self._received = self._unsent = 0
+        self._expected = -1
+
+    def receive(self, data: bytes, end: bool) -> None:
+        chunks, ticket = self._chunks, self.ticket
+        self.receiving = not end
+        if self._expected < 0:
+            self._receive_prefix(data)
+        elif data:
+            chunks.append(data)
+            self._received = received = self._received + len(data)
+            if received > self._expected or len(chunks) > 1024 + (received >> 8):
+                raise InputError("expected one message, in frames of a usual size, found more")
+        if ticket is not None:
+            ticket.received = self._received
+            if self._received > ticket.size:
+                self._core.gate.reserve(ticket, self._received)
+        if not end:
+            return
+        if self._received != self._expected:
+            raise InputError("expected one whole message, found none, a part or more")
+        if ticket is None or self._core.gate.has_turn(ticket):
+            self._start()
+        else:
+            self._core.gate.wait_for_turn(self._start)
+
+    def _receive_prefix(self, data: bytes) -> None:
+        if self._chunks:
+            data = b"".join([self._chunks.pop(), data])
+        if len(data) < _PREFIX.size:
+            self._chunks.append(data)
+            return
+        self._compressed, self._expected = _PREFIX.unpack_from(data)
+        if self._compressed:
+            self._check_compression(self._compressed)
+        if self.ticket is None:
+            check_size(self._expected, SMALL_BYTES)
+        else:
+            check_size(self._expected, self._core.settings.max_message_bytes)
+            self._core.gate.reserve(self.ticket, self._expected)
+        self._received = len(data) - _PREFIX.size
+        # A view saves copying a large frame.
+        self._chunks.append((data if len(data) < 4096 else memoryview(data))[_PREFIX.size :])
+
+    def _start(self) -> float | None:
+        """Most calls are answered before this returns, with no task and no future."""
+        if self.answered:
+            return None
+        self.started = True
+        start, ticket, gate, chunks = monotonic(), self.ticket, self._core.gate, self._chunks
+        if ticket is not None:
+            if self.deadline is not None and self.deadline <= start:
+                expired = ExpiredError("the deadline passed while the request was queued")
+                self._core.reject(expired)
+                self.fail(expired)
+                return None
+            TICKET.set(ticket)
+        message = chunks[0] if len(chunks) == 1 else b"".join(chunks)
+        chunks.clear()
+        work = self._inflated(message) if self._compressed else self._method.answer(message, self)
+        if not self._method.eager:
+            self._continue(work, None)
+            return gate.pace
+        try:
+            awaited = work.send(None)
+        except StopIteration as done:
+            self._reply(done.value)
+        except Exception as error:
+            self.fail(error)
+        else:
+            self._continue(work, (awaited,))
+        if ticket is not None:
+            gate.spend(monotonic() - start)
+        return 0.0
+
+    async def _inflated(self, message: Payload) -> bytes:
+        core = self._core
+        try:
+            if self.ticket is None:
+                message = inflate_small(message, SMALL_BYTES)
+            else:
+                most = core.settings.max_message_bytes
+                message = await inflate(message, most, core.gate, self.ticket)
+        except ShortlistError as error:
+            core.reject(error)
+            raise
+        return await self._method.answer(message, self)
+
+    def _continue(self, work: Coroutine[Any, Any, bytes], begun: tuple[Any] | None) -> None:
+        task = asyncio.create_task(Timed(work, self._core.gate.spend, begun))
+        task.add_done_callback(self._finished)
+        self._await(task)
+
+    def _finished(self, task: asyncio.Task[bytes]) -> None:
+        self._task = None
+        if task.cancelled():
+            self.fail(ExpiredError("the call was cancelled"))
+        elif isinstance(error := task.exception(), Exception):
+            self.fail(error)
+        elif not self.answered:
+            self._reply(task.result())
+
+    def _reply(self, reply: bytes) -> None:
+        size, connection = len(reply), self._connection
+        body = _PREFIX.pack(0, size) + reply
+        connection.respond(self._stream, grpc_headers.RESPONSE, body, grpc_headers.OK)
+        self.close()
+        self.since = monotonic()
+        if size > _LARGE_REPLY_BYTES:
+            self._unsent = size
+            self._core.gate.count_bytes(size)
+        connection.flush()
+
+    def close(self) -> None:
+        StreamCall.close(self)
+        self._chunks.clear()
+        if self._unsent:
+            self._core.gate.count_bytes(-self._unsent)
+            self._unsent = 0
+
+
+class StreamingCall(StreamCall):
+    __slots__ = ("_buffer", "_messages", "_responded")
+
+    def begin(self, method: Streaming) -> None:
+        self._buffer, self._responded = bytearray(), False
+        self._messages: asyncio.Queue[bytes | None] = asyncio.Queue()
+        self._await(asyncio.create_task(self._serve(method)))
+
+    def receive(self, data: bytes, end: bool) -> None:
+        buffer = self._buffer
+        buffer += data
+        self.receiving = not end
+        while len(buffer) >= _PREFIX.size:
+            compressed, length = _PREFIX.unpack_from(buffer)
+            check_size(length, SMALL_BYTES)
+            if len(buffer) < _PREFIX.size + length:
+                break
+            message = bytes(buffer[_PREFIX.size : _PREFIX.size + length])
+            del buffer[: _PREFIX.size + length]
+            if compressed:
+                self._check_compression(compressed)
+                message = inflate_small(message, SMALL_BYTES)
+            if self._messages.qsize() >= _MOST_UNREAD_MESSAGES:
+                raise OverloadedError("too many messages on one stream; read the replies first")
+            self._messages.put_nowait(message)
+        if end:
+            if buffer:
+                raise InputError("expected whole messages, found the last one cut short")
+            self._messages.put_nowait(None)
+
+    async def _requests(self) -> AsyncIterator[Payload]:
+        while (message := await self._messages.get()) is not None:
+            yield message
+
+    async def _serve(self, method: Streaming) -> None:
+        connection = self._connection
+        connection.send_headers(self._stream, grpc_headers.RESPONSE)
+        self._responded = True
+        try:
+            async for reply in method.answer(self._requests()):
+                if connection.unsent_bytes > MOST_UNSENT_BYTES:
+                    raise OverloadedError("too many replies on this connection are unread")
+                connection.send(self._stream, _PREFIX.pack(0, len(reply)) + reply)
+                connection.flush()
+        except Exception as error:
+            self._task = None
+            self.fail(error)
+        else:
+            self._task, self.since = None, monotonic()
+            connection.send_trailers(self._stream, grpc_headers.OK)
+            self.close()
+            connection.flush()
+
+    def _send_status(self, error: Exception) -> None:
+        if self._responded:
+            self._connection.send_trailers(self._stream, grpc_headers.trailers(*status_of(error)))
+        else:
+            super()._send_status(error)
