@@ -66,5 +66,5 @@ def test_ids_and_context_are_sent_as_a_caller_would(ranker, tmp_path):
 
 def test_a_missing_column_is_named(ranker, model, tmp_path):
     pd.DataFrame(ranker.x[:3, 1:], columns=ranker.names[1:]).to_parquet(tmp_path / "log.parquet")
-    with pytest.raises(InputError, match="missing 1 of the model's inputs: 'bm25'"):
+    with pytest.raises(InputError, match="missing 1 of the inputs: 'bm25'"):
         requests_of(tmp_path / "log.parquet", model)

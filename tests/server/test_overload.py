@@ -13,9 +13,8 @@ from numpy.testing import assert_allclose
 
 import shortlist
 from shortlist.errors import ExpiredError, OverloadedError
-from shortlist.inputs.request import as_request
-from shortlist.results import Scores
 from shortlist.server.admission.costs import Costs
+from shortlist.server.admission.gate import Gate
 from shortlist.server.admission.scheduler import Scheduler
 from shortlist.server.settings import Settings
 from testkit.servers import serve
@@ -25,64 +24,64 @@ class Held:
     """A scheduler whose work waits for `release`, and is expected to take `cost` seconds."""
 
     def __init__(self, cost=0.01, **limits):
-        self.scheduler = Scheduler(Settings(Path(), **limits), memoryview(np.zeros(8)))
+        self.scheduler = Scheduler(Gate(Settings(Path(), **limits)))
         self.costs = Costs({100: cost})
         self.started, self.release, self.scored = threading.Event(), threading.Event(), 0
 
-    def evaluate(self, request):
+    def work(self):
         self.started.set()
         self.release.wait()
         self.scored += 1
-        return Scores(np.zeros(request.rows))
 
-    def queue(self, seconds=None):
-        request = as_request(np.zeros((100, 10), "f"))
-        request.deadline = seconds and time.monotonic() + seconds
-        return self.scheduler.queue(self, request, self.costs, False)
+    async def queue(self, seconds=None, degrades=False):
+        """The task of work that was accepted."""
+        deadline = seconds and time.monotonic() + seconds
+        running = self.scheduler.run(self.work, 100, self.costs, deadline, degrades)
+        task = asyncio.create_task(running)
+        await asyncio.sleep(0)
+        return task.result() if task.done() else task
 
 
-@pytest.mark.parametrize(
-    "limits", [{"max_queue": 3}, {"max_queue_bytes": 12_000}, {"max_queue_seconds": 0.025}]
-)
-def test_each_limit_bounds_the_queue(limits):
+def test_the_wait_for_long_work_is_bounded_and_short_work_passes_it():
     async def fill():
-        held = Held(**limits)
-        accepted = [held.queue() for _ in range(3)]
+        held = Held(max_queue_seconds=0.025)
+        accepted = [await held.queue() for _ in range(3)]
         with pytest.raises(OverloadedError, match="3 requests"):
-            held.queue()
+            await held.queue()
+        assert (await held.scheduler.run(lambda: 7, 1, Costs({1: 1e-5}), None))[0] == 7
         held.release.set()
         await asyncio.gather(*accepted)
-        await held.queue()
         return held.scored
 
-    assert asyncio.run(fill()) == 4
+    assert asyncio.run(fill()) == 3
 
 
-def test_work_that_cannot_meet_its_deadline_is_refused_at_once():
+def test_work_that_cannot_meet_its_deadline_is_refused_at_once_unless_it_can_fall_back():
     async def ask():
         held = Held(cost=100, max_queue_seconds=1e6)
         with pytest.raises(ExpiredError, match="allow more time"):
-            held.queue(seconds=50)
-        first = held.queue(seconds=150)
+            await held.queue(seconds=50)
+        tried = [await held.queue(seconds=50, degrades=True) for _ in range(3)]
+        tried.append(await held.queue(seconds=150))
         with pytest.raises(OverloadedError):
-            held.queue(seconds=150)
+            await held.queue(seconds=150)
         held.release.set()
-        await first
+        await asyncio.gather(*tried)
 
     asyncio.run(ask())
 
 
-def test_expired_and_abandoned_work_is_not_scored_and_holds_its_place_until_then():
+def test_expired_and_abandoned_work_is_not_scored_and_running_work_keeps_its_time():
     async def ask():
-        held = Held(max_queue=3)
-        running = held.queue()
+        held = Held(max_queue_seconds=0.025)
+        running = await held.queue()
         held.started.wait()
-        abandoned, expiring = held.queue(), held.queue(seconds=0.5)
+        abandoned, expiring = await held.queue(), await held.queue(seconds=0.2)
         running.cancel()
         abandoned.cancel()
-        await asyncio.sleep(0.5)
+        await asyncio.sleep(0.2)
         with pytest.raises(OverloadedError):
-            held.queue()
+            await held.queue()
         held.release.set()
         with pytest.raises(ExpiredError, match="queued"):
             await expiring

@@ -108,7 +108,7 @@ class Core:
             version = catalog.choose(call.model, call.version, request.user)
             meter, content, costs = version.meter, version.content, version.costs
             scorer = content if isinstance(content, Model) else catalog.bind(content, request.user)
-            degrades = scorer is not content and getattr(scorer, "degrades", False)
+            degrades = scorer is not content and scorer.degrades  # type: ignore[attr-defined]
             if not ranks:
                 _check_unranked(request)
             elif request.all_items:
@@ -129,7 +129,8 @@ class Core:
                 scores.flags = tuple(dict.fromkeys(scores.flags + flags))
             answer: Scores | Ranking = scores
             if ranks:
-                answer = rank_request(scores, request, call.top_k, call.output)
+                with_ids = not call.packed or call.request.all_items
+                answer = rank_request(scores, request, call.top_k, call.output, with_ids=with_ids)
                 if request.explain:
                     await self._explain(answer, scorer, request, costs)
             else:

@@ -60,7 +60,7 @@ class Settings:
     poll_seconds: Annotated[float, Flag("How often to look for new versions.", 0.01)] = 1.0
     removal_delay: Annotated[
         float, Flag("Seconds that something deleted from the repository keeps serving.", 0)
-    ] = 5.0
+    ] = 4.0
     keep_versions: Annotated[
         int, Flag("How many of each model's highest versions stay loaded.", 1)
     ] = 2

@@ -21,9 +21,9 @@ def ranker_methods(core: Core, cpu_seconds: Callable[[], float]) -> Methods:
         async def handle(data: Payload, context: CallContext) -> bytes:
             try:
                 if len(data) < INLINE_BYTES:
-                    call = reader.read(bytes(data))
+                    call = reader.read(data)
                 else:
-                    call = await core.decode(lambda: reader.read(bytes(data)), len(data), costs)
+                    call = await core.decode(lambda: reader.read(data), len(data), costs)
             except Exception as error:
                 core.reject(error)
                 raise

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from aiohttp import web
 
-from shortlist.errors import InputError, NotFoundError, ShortlistError, TooLargeError
+from shortlist.errors import InputError, NotFoundError, ShortlistError
+from shortlist.inputs.limits import check_candidates, check_columns
 from shortlist.inputs.request import Call, as_request
 from shortlist.results import Answer
 from shortlist.server.admission.gate import TICKET
@@ -14,7 +15,6 @@ from shortlist.server.core import decoding_costs
 from shortlist.server.http.bodies import CORE, json_reply, read_body
 from shortlist.server.http.json_numbers import parse_numbers_apart
 from shortlist.server.json_fields import check_keys, count, option
-from shortlist.wire.requests import MAX_COLUMNS, check_candidates
 
 _SCORE_KEYS = (
     *("model", "version", "rows", "context", "ids", "user", "items"),
@@ -114,7 +114,7 @@ def _call(body: dict[str, Any], most: int, start: float) -> Call:
     for key in "ids", "exclude", "pin":
         lists[key] = option(body, key, list)
         check_candidates(len(lists[key] or ()), most)
-    _check_columns(len(context or ()))
+    check_columns(len(context or ()))
     rows, items = _table(body, "rows", most), _table(body, "items", most)
     raw, stages, all_items, explain = (
         option(body, key, bool) or False for key in ("raw", "stages", "all_items", "explain")
@@ -141,7 +141,12 @@ def _call(body: dict[str, Any], most: int, start: float) -> Call:
     version = str(body["version"]) if numbered else option(body, "version", str)
     model = option(body, "model", str)
     return Call(
-        model or "", request, version or "", count(body, "top_k"), option(body, "output", str)
+        model or "",
+        request,
+        version or "",
+        count(body, "top_k"),
+        option(body, "output", str),
+        packed=False,
     )
 
 
@@ -152,18 +157,13 @@ def _table(body: dict[str, Any], key: str, most: int) -> Any:
         check_candidates(len(table), most)
         if table.ndim == 1:
             raise InputError("expected every row as a list or an object, found a number", 0)
-        _check_columns(table.shape[1])
+        check_columns(table.shape[1])
     elif isinstance(table, dict):
-        _check_columns(len(table))
+        check_columns(len(table))
         for name, column in table.items():
             listed = column if isinstance(column, np.ndarray) else option(table, name, list) or ()
             check_candidates(len(listed), most)
     elif rows := option(body, key, list):
         check_candidates(len(rows), most)
-        _check_columns(len(rows[0]) if isinstance(rows[0], list | dict) else 0)
+        check_columns(len(rows[0]) if isinstance(rows[0], list | dict) else 0)
     return table
-
-
-def _check_columns(columns: int) -> None:
-    if columns > MAX_COLUMNS:
-        raise TooLargeError(f"expected at most {MAX_COLUMNS} columns, found {columns}")

@@ -85,7 +85,7 @@ def read_question(
         or request.explain
         or INDICES in envelope.outputs
     )
-    call = Call(model, request, version, top_k, output)
+    call = Call(model, request, version, top_k, output, packed=False)
     return Question(call, envelope.id, list(envelope.outputs), ranks)
 
 

@@ -83,7 +83,7 @@ def _parse(data: Payload) -> tuple[Any, Sequence[bytes | memoryview]]:
         raw: list[memoryview] = []
         rest: list[memoryview] = []
         for _ in range(_IN_PLACE_FIELDS):
-            number, start, end = field_at(data, at)  # type: ignore[arg-type]
+            number, start, end = field_at(data, at)
             if number == _RAW_INPUT_CONTENTS:
                 raw.append(view[start:end])
             elif number:

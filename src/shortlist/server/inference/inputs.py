@@ -8,11 +8,11 @@ import numpy as np
 from shortlist.errors import InputError, TooLargeError, preview
 from shortlist.inputs.frame import Frame
 from shortlist.inputs.ids import as_id, as_ids, ids_at
+from shortlist.inputs.limits import MAX_COLUMNS, check_candidates
 from shortlist.inputs.request import Request
 from shortlist.inputs.tables import as_frame
 from shortlist.schema import Id, Input, Schema
 from shortlist.server.inference.tensors import TEXT, InputTensor
-from shortlist.wire.requests import MAX_COLUMNS, check_candidates
 
 IDS, USER, EXCLUDE, PIN = "ids", "user", "exclude", "pin"
 CONTEXT, ITEMS = "context.", "items."
