@@ -16,7 +16,6 @@ from shortlist.compiler.trees.compile import compile_forest
 from shortlist.errors import ModelError, ShortlistError
 from shortlist.runtime.kernels import headers
 from shortlist.runtime.kernels.isa import available
-from shortlist.runtime.trees.tables import NUMBERS, STRUCTURE
 from tests.support.forests import RECIPES, random_forest
 
 PAGES = 16 * mmap.PAGESIZE
@@ -74,13 +73,18 @@ def numbers_in(value):
             yield value, key
 
 
-@pytest.mark.parametrize("recipe", ["cursor", "levels", "linear", "categories"])
-def test_wrong_tables_with_a_right_checksum_are_refused_or_harmless(recipe):
+@pytest.mark.parametrize(
+    ("recipe", "name"),
+    [(recipe, "trees") for recipe in ("cursor", "levels", "linear", "categories")]
+    + [("categories", "shap")],
+)
+def test_wrong_tables_with_a_right_checksum_are_refused_or_harmless(recipe, name):
     bundle = compile_forest(random_forest(0, **RECIPES[recipe]), Roles())
     rng, refused = np.random.default_rng(0), 0
     x = rng.normal(size=(130, 7))
     for trial in range(80):
-        structure, numbers = json.loads(bundle.files[STRUCTURE]), bytearray(bundle.files[NUMBERS])
+        structure = json.loads(bundle.files[f"{name}.json"])
+        numbers = bytearray(bundle.files[f"{name}.bin"])
         if trial % 2:
             places = list(numbers_in(structure))
             owner, key = places[rng.integers(len(places))]
@@ -88,12 +92,12 @@ def test_wrong_tables_with_a_right_checksum_are_refused_or_harmless(recipe):
         else:
             for at in rng.integers(len(numbers), size=2):
                 numbers[at] = rng.integers(256)
-        files = {STRUCTURE: json.dumps(structure).encode(), NUMBERS: bytes(numbers)}
+        files = {f"{name}.json": json.dumps(structure).encode(), f"{name}.bin": bytes(numbers)}
         refused += 1
         with suppress(ModelError), np.errstate(all="ignore"):
-            model = Model(replace(bundle, files=files))
-            assert len(model.rank(x)) == 130
-            assert len(model.rank(x[:1])) == 1
+            model = Model(replace(bundle, files=bundle.files | files))
+            call = model.explain if name == "shap" else model.rank
+            assert (len(call(x)), len(call(x[:1]))) == (130, 1)
             refused -= 1
     assert refused > 20
 

@@ -54,6 +54,7 @@ def random_forest(
         values[rng.random(values.shape) < 0.002] *= outlier
         terms = _linear(rng, count, width) if linear else None
         made.append(Tree(np.arange(tests, tests := tests + nodes), values, children, linear=terms))
+    made = [replace(tree, leaf_weights=_weights(seed, len(tree.leaves))) for tree in made]
     borders = rng.normal(size=tests).astype(precision).astype(np.float64)
     if precision == "float64":
         close = 1 + rng.integers(4, size=tests) * 1e-12
@@ -70,6 +71,11 @@ def random_forest(
         precision=precision,
     )
     return _with_categories(rng, forest) if categories else forest
+
+
+def _weights(seed, leaves):
+    """A third of the leaves had no training rows."""
+    return np.random.default_rng([seed, leaves]).integers(-10, 20, leaves).clip(0).astype(float)
 
 
 def _children(rng, leaves, balanced):

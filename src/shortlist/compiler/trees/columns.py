@@ -112,7 +112,9 @@ class BinColumns:
             codings = tuple(self._codings[feature] for feature in combination.inputs)
             table = np.column_stack(bins).astype(np.uint8)
             bits = self.tests[list(combination.tests)]
-            self.lookups.append(BinLookup(codings, bits, combination.keys, table, first))
+            self.lookups.append(
+                BinLookup(codings, bits, combination.keys, table, first, every_key=True)
+            )
 
     def _set(self, tests: Array, *fields: Array | int) -> None:
         for index, field in enumerate(fields):

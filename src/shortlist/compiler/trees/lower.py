@@ -16,9 +16,11 @@ _SENTINEL = 1e30
 """Borders beyond this only set missing values apart, and say nothing about the data."""
 
 
-def lower(forest: Forest, inputs: Sequence[Input]) -> tuple[Tables, Schema]:
+def lower(
+    forest: Forest, inputs: Sequence[Input], columns: BinColumns | None = None
+) -> tuple[Tables, Schema]:
     """`inputs` are the forest's, with their scopes."""
-    columns = BinColumns(forest, [spec.scope for spec in inputs])
+    columns = columns or BinColumns(forest, [spec.scope for spec in inputs])
     linear = sorted({int(f) for tree in forest.trees if tree.linear for f in tree.linear.feature})
     grouped = group_trees(forest, columns.tests, linear)
     largest = max((len(tree.leaves) for tree in forest.trees), default=0)

@@ -53,6 +53,7 @@ class Value:
     __add__ = _binary("add", "fadd")
     __sub__ = _binary("sub", "fsub")
     __mul__ = _binary("mul", "fmul")
+    __truediv__ = _binary("sdiv", "fdiv")
     __and__ = _binary("and_")
     __or__ = _binary("or_")
     __xor__ = _binary("xor")
@@ -81,6 +82,10 @@ class Value:
 
     def minimum(self, other: Operand) -> "Value":
         return (self < other).select(self, other)
+
+    def plus_product(self, first: "Value", second: "Value") -> "Value":
+        """Of float64 vectors. It is rounded once or twice, as suits the CPU."""
+        return self.code.intrinsic(f"llvm.fmuladd.v{self.lanes}f64", self.type, first, second, self)
 
     def signed_shift(self, bits: Operand) -> "Value":
         """Shifted right, and filled with the sign."""

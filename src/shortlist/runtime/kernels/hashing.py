@@ -23,7 +23,7 @@ def hash_text(column: Arrow) -> Array:
 
 def hash_function() -> Function:
     """Takes the two `text_buffers`, the address of the hashes, and their number."""
-    return compiled(_emit)
+    return compiled(emit_hash_text)
 
 
 def text_buffers(column: Arrow) -> tuple[int, int]:
@@ -32,7 +32,7 @@ def text_buffers(column: Arrow) -> tuple[int, int]:
     return offsets.address + 8 * column.offset, 0 if text is None else text.address
 
 
-def _emit() -> Code:
+def emit_hash_text() -> Code:
     code = Code("hash_text", 4)
     offsets, text, hashes, count = code.arguments
     by_length = ((1, 3, _tiny), (4, 8, _short), (9, 16, _two_words), (17, 32, _four_words))

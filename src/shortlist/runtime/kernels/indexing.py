@@ -45,6 +45,17 @@ def index_bytes(leaves: int) -> int:
     return max(1, -(-(leaves - 1).bit_length() // 8))
 
 
+def leaf_at(code: StepCode, tree: Value, row: Value, planes: int, later: int = 0) -> Value:
+    """The leaf that was found for one document in the tree `tree + later`."""
+    at = code.scratch + tree * BLOCK + row
+    leaf = code.load(I8, at + (LEAVES + later * BLOCK)).to(I64)
+    for plane in range(1, planes):
+        leaf |= (
+            code.load(I8, at + (LEAVES + later * BLOCK + plane * LEAF_PLANE)).to(I64) << 8 * plane
+        )
+    return leaf
+
+
 def _vector_nodes(nodes: Array) -> tuple[Array, bool]:
     """Column offsets, and each byte four times, since a 32-bit broadcast is a plain load.
 

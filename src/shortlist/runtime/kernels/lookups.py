@@ -40,6 +40,8 @@ class BinLookup:
     bins: Array
     """uint8, a row per key and a last one for any other key."""
     column: int
+    every_key: bool = False
+    """It holds all that training saw, and not only the keys that some test names."""
 
 
 def stored_step(isa: Isa, argument: int, column: int, columns: int, constant: bool) -> Step:

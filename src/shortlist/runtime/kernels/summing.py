@@ -12,7 +12,7 @@ import numpy as np
 
 from shortlist.inputs.frame import Array
 from shortlist.runtime.kernels.code import F64, I8, I16, I32, I64, Value, Variable, vector
-from shortlist.runtime.kernels.indexing import Oblivious, index_bytes
+from shortlist.runtime.kernels.indexing import Oblivious, index_bytes, leaf_at
 from shortlist.runtime.kernels.isa import Isa
 from shortlist.runtime.kernels.jit import compiled
 from shortlist.runtime.kernels.steps import (
@@ -146,16 +146,6 @@ def _join_planes(code: StepCode, planes: int) -> None:
         _add_to_scores(code, total, row)
 
 
-def _leaf(code: StepCode, tree: Value, row: Value, planes: int, later: int = 0) -> Value:
-    at = code.scratch + tree * BLOCK + row
-    leaf = code.load(I8, at + (LEAVES + later * BLOCK)).to(I64)
-    for plane in range(1, planes):
-        leaf |= (
-            code.load(I8, at + (LEAVES + later * BLOCK + plane * LEAF_PLANE)).to(I64) << 8 * plane
-        )
-    return leaf
-
-
 def _emit_loads(planes: int) -> StepCode:
     code = StepCode("loads")
     tables, trees, _, _, tree_bytes = code.fields(5)
@@ -166,7 +156,7 @@ def _emit_loads(planes: int) -> StepCode:
         four = [tables + (tree + later) * tree_bytes for later in range(QUAD)]
         with code.loop(0, code.rows) as row:
             a, b, c, d = (
-                code.load(I32, table + _leaf(code, tree, row, planes, later) * 4)
+                code.load(I32, table + leaf_at(code, tree, row, planes, later) * 4)
                 for later, table in enumerate(four)
             )
             code.store(code.load(I64, totals + row * 8) + (a + b + c + d).to(I64), totals + row * 8)
@@ -191,7 +181,7 @@ def _emit_linear(planes: int) -> StepCode:
     matrix, stride = code.words(code.scratch + argument, 2)
     with code.loop(0, trees) as tree, code.loop(0, code.rows) as row:
         leaf, xs = (
-            tree * leaves + _leaf(code, tree, row, planes),
+            tree * leaves + leaf_at(code, tree, row, planes),
             matrix + (code.start + row) * stride,
         )
         total, missing = Variable(code.load(F64, values + leaf * 16)), Variable(row < 0)

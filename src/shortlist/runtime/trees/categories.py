@@ -10,6 +10,7 @@ from shortlist.inputs.casts import as_numbers, as_text, is_text
 from shortlist.inputs.columns import as_column
 from shortlist.inputs.frame import Array, Arrow, Column, Frame, Levels, Unreadable
 from shortlist.inputs.ids import from_floats
+from shortlist.runtime.health import CategorySurvey
 from shortlist.runtime.kernels.hashing import hash_text
 from shortlist.runtime.kernels.slots import build_slots, find_rows
 from shortlist.runtime.kernels.spellings import Spellings
@@ -21,8 +22,9 @@ _DECIMAL = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?$"
 class Coder:
     """One categorical input whose values are codes, because the model holds no names for them."""
 
-    def __init__(self, coding: Coding, name: str) -> None:
-        self._coding, self._name = coding, name
+    def __init__(self, coding: Coding, name: str, known: Callable[[], Array]) -> None:
+        """`known` gives the keys that the model's lookups hold for this input."""
+        self._coding, self._name, self._known = coding, name, known
 
     def keys(self, column: Column, named: bool) -> Array:
         """int64, as `Coding` defines them."""
@@ -41,6 +43,17 @@ class Coder:
             raise InputError(reason, column=self._name)
         numbers = self._parsed(column) if is_text(column) else column
         return as_numbers(numbers, self._name).astype(np.float64)
+
+    def survey(self, column: Column, named: bool) -> CategorySurvey:
+        keys = self.keys(column, named)
+        return CategorySurvey(keys, keys == MISSING_KEY, ~self._is_known(keys), complete=False)
+
+    def _is_known(self, keys: Array) -> Array:
+        return find_rows(self._known_slots, keys) >= 0
+
+    @cached_property
+    def _known_slots(self) -> Array:
+        return build_slots(self._known())
 
     def check_unambiguous(self, column: Column, rows: Frame) -> None:
         """Refuses a column that binds by position, if its numbers could be names or codes."""
@@ -64,12 +77,12 @@ class Coder:
 class HashingCoder(Coder):
     """CatBoost's categories, which the model knows only by their hashes."""
 
-    def __init__(self, coding: Coding, name: str, known: Callable[[], Array]) -> None:
-        super().__init__(coding, name)
-        self._known = known
-
     def keys(self, column: Column, named: bool) -> Array:
         return self._spellings.keys(self._text(column))
+
+    def survey(self, column: Column, named: bool) -> CategorySurvey:
+        keys = self.keys(column, named)
+        return CategorySurvey(keys, np.zeros(len(keys), bool), ~self._is_known(keys), False)
 
     def _text(self, column: Arrow) -> Arrow:
         if isinstance(column, np.ndarray):
@@ -109,6 +122,10 @@ class NamingCoder(Coder):
         if self._coding.numeric_names or isinstance(column, Levels) or numbers.dtype == bool:
             return by_name
         return self._names_or_codes(numbers, by_name)
+
+    def survey(self, column: Column, named: bool) -> CategorySurvey:
+        keys, missing = self.keys(column, named), np.asarray(as_text(column).is_null())  # type: ignore[union-attr]
+        return CategorySurvey(keys, missing, (keys < 0) | (keys >= len(self._coding.names)), True)
 
     def check_unambiguous(self, column: Column, rows: Frame) -> None:
         """By position a number is a code, but beside text it is as likely meant as a name."""
@@ -194,10 +211,8 @@ class NamingCoder(Coder):
 
 
 def coder_for(coding: Coding, name: str, known: Callable[[], Array]) -> Coder:
-    """`known` gives the keys that the model's lookups hold for this input."""
-    if coding.rule == "hash":
-        return HashingCoder(coding, name, known)
-    return NamingCoder(coding, name) if coding.names else Coder(coding, name)
+    kind = HashingCoder if coding.rule == "hash" else NamingCoder if coding.names else Coder
+    return kind(coding, name, known)
 
 
 def _decimals(column: Arrow) -> Array:

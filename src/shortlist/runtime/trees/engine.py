@@ -2,19 +2,25 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
+from shortlist.errors import ModelError
 from shortlist.inputs.frame import Array
 from shortlist.runtime.bundle import Bundle
 from shortlist.runtime.engine import Batch, StoredScope
+from shortlist.runtime.health import CategorySurvey
 from shortlist.runtime.kernels.isa import chosen
 from shortlist.runtime.kernels.steps import BLOCK, Program
+from shortlist.runtime.structures import has_structure, read_structure
 from shortlist.runtime.trees.features import Features, Feed, stored_feeds
 from shortlist.runtime.trees.kernel import Kernel
 from shortlist.runtime.trees.settings import Transform
-from shortlist.runtime.trees.tables import read_tables
+from shortlist.runtime.trees.shap.explainer import Explainer
+from shortlist.runtime.trees.shap.weighted import WEIGHTED, WeightedForest, validate_weighted
+from shortlist.runtime.trees.tables import TABLES, Tables
 from shortlist.runtime.trees.transforms import predict
 from shortlist.runtime.trees.validation import validate
 
@@ -22,8 +28,8 @@ PLANS = 32
 """How many ways of laying out a request keep their program."""
 
 
-_Task = Literal["score"] | StoredScope
-"""Scoring, or encoding the profiles of a scope."""
+_Task = Literal["score", "explain"] | StoredScope
+"""Scoring, explaining, or encoding the profiles of a scope."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +41,8 @@ class _Plan:
 
 class TreeEngine:
     def __init__(self, bundle: Bundle) -> None:
-        self._tables = tables = read_tables(bundle.files)
+        self._files, self._inputs = bundle.files, len(bundle.schema.inputs)
+        self._tables = tables = read_structure(Tables, bundle.files, TABLES)
         validate(tables, bundle.schema)
         self.kernel = Kernel(tables, chosen())
         self._features = Features(bundle.schema, tables)
@@ -48,6 +55,19 @@ class TreeEngine:
         if batch.raw or self._untransformed:
             return scores
         return predict(self._tables.transform, scores.reshape(rows, outputs)).reshape(scores.shape)
+
+    def explain(self, batch: Batch) -> Array:
+        """SHAP values of the raw scores. The first call prepares the tables that it needs."""
+        explainer, features = self._explainer, self._features
+        result = self._run(
+            "explain", batch, np.zeros((batch.rows, self._outputs, self._inputs + 1))
+        )
+        linear = features.values(batch).T if features.linear else ()
+        explainer.finish(result, dict(zip(features.linear, linear, strict=True)))
+        return result[:, 0] if self._outputs == 1 else result
+
+    def survey(self, batch: Batch, index: int) -> CategorySurvey:
+        return self._features.survey(batch, index)
 
     def encode(self, scope: StoredScope, profiles: Batch) -> dict[str, Array]:
         """Numbers are stored as bins. Categories and linear inputs are combined online."""
@@ -65,12 +85,13 @@ class TreeEngine:
         return self.kernel.names(rows)
 
     def describe(self) -> dict[str, str]:
-        tables = self._tables
+        tables, refusal = self._tables, self._weighted.refusal
         ways = ", ".join(sorted(self.kernels(BLOCK))) or "constant"
         return {
             **tables.notes,
             "prediction": tables.transform.function.replace("_", " "),
             "kernel": f"{self.kernel.isa.name} ({ways})",
+            "explanations": f"none, because {refusal}" if refusal else "exact SHAP values",
             "error bound": f"{tables.error_bound:.1e} on a raw score",
         }
 
@@ -96,11 +117,28 @@ class TreeEngine:
         features = self._features
         found = list(features.matrices(batch))
         matrices, matrix_feeds = [layout for layout, _ in found], [feed for _, feed in found]
-        if task != "score":
+        if task == "item" or task == "user":
             return _Plan(self.kernel.encoding(task, matrices), matrix_feeds)
         feeds: list[Feed] = [features.keys] * bool(features.coded)
         feeds += [features.values] * bool(features.linear)
         stored = [scope for scope in self._tables.stored if scope in batch.binding.stored]
         for scope in stored:
             feeds += stored_feeds(scope, self._tables.stored[scope][1])
-        return _Plan(self.kernel.scoring(stored, matrices), feeds + matrix_feeds)
+        if task == "score":
+            return _Plan(self.kernel.scoring(stored, matrices), feeds + matrix_feeds)
+        steps = self.kernel.binning(stored, matrices) + self._explainer.steps
+        return _Plan(Program(steps, self._explainer.size), feeds + matrix_feeds)
+
+    @cached_property
+    def _weighted(self) -> WeightedForest:
+        if not has_structure(self._files, WEIGHTED):
+            reason = "its bundle is of format 1, which keeps no training weights; compile it again"
+            return WeightedForest(self._tables.bias, refusal=reason)
+        return read_structure(WeightedForest, self._files, WEIGHTED)
+
+    @cached_property
+    def _explainer(self) -> Explainer:
+        if self._weighted.refusal:
+            raise ModelError(f"this model cannot be explained: {self._weighted.refusal}")
+        validate_weighted(self._weighted, self._tables, self._inputs)
+        return Explainer(self._weighted, self.kernel, self._inputs)

@@ -1,6 +1,7 @@
 """Gets a batch's values into the arrays that the kernel takes."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from operator import attrgetter
 from typing import Any
@@ -11,6 +12,7 @@ from shortlist.errors import InputError, ModelError
 from shortlist.inputs.casts import as_numbers
 from shortlist.inputs.frame import Array, Column
 from shortlist.runtime.engine import Batch, Cached, StoredScope
+from shortlist.runtime.health import CategorySurvey
 from shortlist.runtime.trees.categories import coder_for
 from shortlist.runtime.trees.kernel import Matrix
 from shortlist.runtime.trees.known_keys import known_keys
@@ -20,7 +22,6 @@ from shortlist.schema import Schema, Scope
 Feed = Callable[[Batch], Array]
 """Gives one of a program's arguments."""
 _BYTES, _INTEGERS, _FLOATS = np.dtype(np.uint8), np.dtype(np.int64), np.dtype(np.float64)
-_NO_KEYS = np.empty(0, np.int64)
 
 
 class Features:
@@ -29,11 +30,18 @@ class Features:
     def __init__(self, schema: Schema, tables: Tables) -> None:
         self._inputs, self._precision = schema.inputs, tables.precision
         known = cache(partial(known_keys, tables.lookups))
+
+        def known_of(coding: int) -> Array:
+            return known().get(coding, np.empty(0, np.int64))
+
         self._coders = {
-            coding.input: coder_for(
-                coding, schema.inputs[coding.input].name, lambda at=at: known().get(at, _NO_KEYS)
-            )
-            for at, coding in enumerate(tables.codings)
+            own.input: coder_for(own, schema.inputs[own.input].name, partial(known_of, at))
+            for at, own in enumerate(tables.codings)
+        }
+        self._fully_known = {
+            tables.codings[lookup.codings[0]].input
+            for lookup in tables.lookups
+            if lookup.every_key and len(lookup.codings) == 1
         }
         self._searched = sorted({search.input for search in tables.searches})
         self.coded = list(self._coders) if tables.lookups else []
@@ -75,6 +83,10 @@ class Features:
         """A column per input of the linear leaves."""
         rows = self._gather(batch, "values", self.linear, indices, self._numbers, _FLOATS)
         return np.ascontiguousarray(rows.T)
+
+    def survey(self, batch: Batch, index: int) -> CategorySurvey:
+        survey = self._coders[index].survey(*self._column(batch, index))
+        return replace(survey, complete=survey.complete or index in self._fully_known)
 
     def _gather(
         self,

@@ -52,7 +52,7 @@ class Kernel:
         self._tables, self.isa = tables, isa
         self._sums = BINS + BLOCK * (tables.columns + CHUNK)
         numbers = self._sums + 8 * BLOCK * len(tables.bias)
-        self._size = numbers + NUMBER_BYTES * len(tables.codings)
+        self.size = numbers + NUMBER_BYTES * len(tables.codings)
         slots = count(ARGUMENTS + ARGUMENT, ARGUMENT)
         keys = next(slots) if tables.lookups else 0
         linear = next(slots) if tables.linear_inputs else ARGUMENTS
@@ -60,10 +60,10 @@ class Kernel:
 
         outputs = len(tables.bias)
         direct = direct_steps(keys, numbers, tables.lookups)
-        self._scoring: list[Step] = []
+        self._lookups: list[Step] = []
         for index, lookup in enumerate(tables.lookups):
-            self._scoring += direct.get(index) or [lookup_step(isa, keys, lookup)]
-        self._scoring.append(begin_step(self._sums, tables.bias))
+            self._lookups += direct.get(index) or [lookup_step(isa, keys, lookup)]
+        self._scoring = [begin_step(self._sums, tables.bias)]
         for group in tables.groups:
             self._scoring += self._leaves(group)
             if group.linear is not None:
@@ -72,26 +72,30 @@ class Kernel:
 
     def scoring(self, stored: Sequence[StoredScope], matrices: Sequence[Matrix]) -> Program:
         """The result is float64, a row of raw scores per document."""
+        return Program([*self.binning(stored, matrices), *self._scoring], self.size)
+
+    def binning(self, stored: Sequence[StoredScope], matrices: Sequence[Matrix]) -> list[Step]:
+        """The steps that fill every column of bins."""
         steps, argument = [], self._first_free
         for scope in stored:
             steps.append(
                 stored_step(self.isa, argument, *self._tables.stored[scope], scope == "user")
             )
             argument += 2 * ARGUMENT
-        return Program([*steps, *self._binning(matrices, argument), *self._scoring], self._size)
+        return [*steps, *self._searches(matrices, argument), *self._lookups]
 
     def encoding(self, scope: StoredScope, matrices: Sequence[Matrix]) -> Program:
         """Takes only the result, which is the scope's bins, and the matrices."""
         first, columns = self._tables.stored[scope]
         export = export_step(ARGUMENTS, BINS + BLOCK * first, columns, columns, 1)
-        return Program([*self._binning(matrices, ARGUMENTS + ARGUMENT), export], self._size)
+        return Program([*self._searches(matrices, ARGUMENTS + ARGUMENT), export], self.size)
 
     def names(self, rows: int) -> set[str]:
         """The ways in which a call of this many documents finds and scores leaves."""
         size = min(rows, BLOCK)
         return {s.function.name for s in self._scoring if s.least <= size <= s.most} & _WAYS
 
-    def _binning(self, matrices: Sequence[Matrix], first: int) -> list[Step]:
+    def _searches(self, matrices: Sequence[Matrix], first: int) -> list[Step]:
         steps, tables = [], self._tables
         for argument, matrix in zip(count(first, ARGUMENT), matrices):
             exact = matrix.double and tables.precision == "float64"

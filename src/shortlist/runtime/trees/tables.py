@@ -1,24 +1,19 @@
-"""A compiled forest as portable data, and its two files in a bundle."""
+"""A compiled forest as portable data."""
 
-import json
-from collections.abc import Mapping
-from dataclasses import dataclass, fields, is_dataclass
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import Literal
 
-import numpy as np
 from pydantic import ConfigDict, with_config
 
-from shortlist.errors import ModelError
 from shortlist.inputs.frame import Array
-from shortlist.runtime.bundle import parse
 from shortlist.runtime.engine import StoredScope
 from shortlist.runtime.kernels.binning import Search
 from shortlist.runtime.kernels.lookups import BinLookup
 from shortlist.runtime.kernels.summing import Layer, LinearLeaves
 from shortlist.runtime.trees.settings import Coding, Transform
 
-STRUCTURE, NUMBERS = "trees.json", "trees.bin"
-_DTYPES = ("<f8", "<i8", "<u8", "<i4", "<u4", "|u1")
+TABLES = "trees"
+"""The name of its files in a bundle."""
 
 
 @dataclass(frozen=True)
@@ -51,34 +46,3 @@ class Tables:
     error_bound: float
     """The most that rounding the leaves can move a raw score."""
     notes: dict[str, str]
-
-
-def write_tables(tables: Tables) -> dict[str, bytes]:
-    """JSON in which each array is a reference to its little-endian bytes in the other file."""
-    numbers = bytearray()
-
-    def plain(value: Any) -> object:
-        if is_dataclass(value):
-            return {field.name: getattr(value, field.name) for field in fields(value)}
-        reference = {"array": [value.dtype.str, value.shape, len(numbers)]}
-        numbers.extend(value.tobytes() + bytes(-value.nbytes % 8))
-        return reference
-
-    structure = json.dumps(tables, default=plain, separators=(",", ":")).encode()
-    return {STRUCTURE: structure, NUMBERS: bytes(numbers)}
-
-
-def read_tables(files: Mapping[str, bytes]) -> Tables:
-    def array(value: dict[str, Any]) -> object:
-        if value.keys() != {"array"}:
-            return value
-        dtype, shape, offset = value["array"]
-        if dtype not in _DTYPES:
-            raise ValueError(f"unknown dtype {dtype!r}")
-        return np.ndarray(shape, dtype, files[NUMBERS], offset)
-
-    try:
-        structure = json.loads(files[STRUCTURE], object_hook=array)
-    except (ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
-        raise ModelError(f"{STRUCTURE} is corrupt ({error}); compile the model again") from None
-    return parse(Tables, structure, STRUCTURE)

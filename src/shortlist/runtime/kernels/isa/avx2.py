@@ -13,7 +13,7 @@ BYTES, WORDS = vector(I8, 32), vector(I32, 8)
 
 class Avx2(Isa):
     name = "avx2"
-    features = ("avx2",)
+    features = ("avx2", "fma")
     width = 32
     fanout = 8
     most_leaves = 128
