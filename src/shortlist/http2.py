@@ -17,7 +17,7 @@ Headers = Sequence[tuple[bytes, bytes]]
 NO_ERROR, REFUSED_STREAM, CANCEL = 0, 7, 8
 """Reasons for the end of a stream."""
 
-_READ_BYTES = 1 << 20
+_READ_BYTES, _WRITE_BYTES = 1 << 20, 256 << 10
 _EVENTS_BEFORE_A_PAUSE = 2000
 """After a read of so many frames, other connections are read before this one is again."""
 _LINGER_SECONDS = 2.0
@@ -79,7 +79,7 @@ class Http2Connection(asyncio.BufferedProtocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
-        self.transport.set_write_buffer_limits(_READ_BYTES)
+        self.transport.set_write_buffer_limits(_WRITE_BYTES)
         self.flush()
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -127,13 +127,13 @@ class Http2Connection(asyncio.BufferedProtocol):
                 self._dispatch(events)
                 if self.ended or self._blocked:
                     return
-                output = session.data_to_send(_READ_BYTES)
-                if self._unwanted and len(output) < _READ_BYTES:
+                output = session.data_to_send(_WRITE_BYTES)
+                if self._unwanted and len(output) < _WRITE_BYTES:
                     output += self._reset_unwanted()
                 if output:
                     self.transport.write(output)
                 events = session.events()
-                if not events and len(output) < _READ_BYTES:
+                if not events and len(output) < _WRITE_BYTES:
                     return
         finally:
             self._handling = False
@@ -182,8 +182,11 @@ class Http2Connection(asyncio.BufferedProtocol):
         return self._session.queued_body_size()
 
     def request(self, headers: Headers) -> int:
-        """Open a stream, whose body follows through `send`."""
-        return self._session.send_request(headers)
+        """Open a stream, whose body follows through `send`. It gives 0 if no more can be opened."""
+        try:
+            return self._session.send_request(headers)
+        except ngh2.NGH2Error:
+            return 0
 
     def respond(self, stream: int, headers: Headers, body: bytes, trailers: Headers) -> None:
         session = self._session
@@ -208,18 +211,20 @@ class Http2Connection(asyncio.BufferedProtocol):
             self._session.send_response(stream, headers)
 
     def send(self, stream: int, data: bytes, *, end: bool = False) -> None:
-        with suppress(ngh2.NGH2Error):
+        try:
             self._session.send_data(stream, data, end_stream=end)
+        except ngh2.NGH2Error:
+            return
 
     def send_trailers(self, stream: int, trailers: Headers) -> None:
         with suppress(ngh2.NGH2Error):
             self._session.send_trailers(stream, trailers)
 
     def reset(self, stream: int, reason: int) -> None:
-        try:  # noqa: SIM105  (suppress costs more than the call)
+        try:
             self._session.reset_stream(stream, reason)
         except ngh2.NGH2Error:
-            pass
+            return
 
     def announce(self, *, window: int, frame: int) -> None:
         """How much the peer may send on a new stream before it hears from us, and in one frame."""
@@ -230,8 +235,10 @@ class Http2Connection(asyncio.BufferedProtocol):
 
     def open_window(self, stream: int, window: int) -> None:
         """Stream 0 stands for the whole connection."""
-        with suppress(ngh2.NGH2Error):
+        try:
             self._session.set_local_window_size(window, stream_id=stream)
+        except ngh2.NGH2Error:
+            return
 
     def announce_goaway(self) -> None:
         """Ask the peer to open no more streams. Its answer to the ping shows that it has heard."""

@@ -7,7 +7,17 @@
 from shortlist.loadtest.harness import Harness, Run
 from shortlist.loadtest.load import Load
 from shortlist.loadtest.summary import Summary, summarise
-from shortlist.loadtest.targets import GrpcTarget
+from shortlist.loadtest.targets import GrpcioTarget, GrpcTarget
 from shortlist.loadtest.traffic import Traffic, prepare
 
-__all__ = ["GrpcTarget", "Harness", "Load", "Run", "Summary", "Traffic", "prepare", "summarise"]
+__all__ = [
+    "GrpcTarget",
+    "GrpcioTarget",
+    "Harness",
+    "Load",
+    "Run",
+    "Summary",
+    "Traffic",
+    "prepare",
+    "summarise",
+]

@@ -10,11 +10,13 @@ import selectors
 import signal
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
+from functools import partial
 from itertools import cycle, islice
 from multiprocessing.connection import Connection as Pipe
 from time import monotonic, process_time
 
 from shortlist.errors import ShortlistError
+from shortlist.loadtest.channel import Channel, Done
 from shortlist.loadtest.load import MAX_CONCURRENCY, Load, Share, schedule
 from shortlist.loadtest.samples import NOT_SENT, Log
 from shortlist.loadtest.targets import Failure, Send, Target
@@ -22,20 +24,52 @@ from shortlist.loadtest.traffic import Traffic
 
 CONNECT_SECONDS = 30.0
 IN_FLIGHT_BYTES = 256 << 20
-"""gRPC holds a copy of each unanswered message, so a stalled server could use up our memory."""
+"""A client may copy each unanswered message, so a stalled server could use up our memory."""
+_BURST_SECONDS, _BURST_REQUESTS = 0.00025, 64
+"""At high rates it wakes only this often, and sends at most this many at once."""
+_NOT_SENT = Failure(NOT_SENT, "the deadline passed before the request could be sent")
+
+
+class _Tasks:
+    """Gives any target's `Send` the callbacks that a `Channel` has."""
+
+    def __init__(self, send: Send) -> None:
+        self._send = send
+        self._running: set[asyncio.Task[None]] = set()
+
+    def start(self, message: bytes, timeout: float, done: Done) -> None:
+        task = asyncio.create_task(self._call(message, timeout, done))
+        self._running.add(task)
+        task.add_done_callback(self._running.discard)
+
+    async def _call(self, message: bytes, timeout: float, done: Done) -> None:
+        try:
+            reply: bytes | Failure = await self._send(message, timeout)
+        except Failure as failure:
+            reply = failure
+        except Exception as error:
+            reply = Failure(type(error).__name__, str(error))
+        done(reply)
+
+    def flush(self) -> None:
+        pass
 
 
 class Generator:
-    """One run."""
+    """One run. It works by callbacks, since a task for each request would cost more than it."""
 
     def __init__(
         self, sends: Sequence[Send], traffic: Traffic, share: Share, load: Load, start: float
     ) -> None:
-        self._sends, self._traffic, self._share = sends, traffic, share
+        self._senders = cycle([s if isinstance(s, Channel) else _Tasks(s) for s in sends])
+        self._traffic, self._share = traffic, share
         self._load, self._start, self._end = load, start, start + load.duration
         count = len(traffic.messages)
         self._turns = islice(cycle(range(count)), count * share.index // share.processes, None)
         self._log = Log()
+        self._in_flight = 0
+        self._answered = asyncio.Event()
+        self._error: Exception | None = None
 
     def stop(self) -> None:
         self._end = min(self._end, monotonic())
@@ -43,62 +77,75 @@ class Generator:
     async def run(self) -> Log:
         await asyncio.sleep(self._start - monotonic())
         before = process_time()
-        async with asyncio.TaskGroup() as tasks:
-            if self._load.rate is None:
-                for send in islice(cycle(self._sends), self._share.of(self._load.concurrency)):
-                    tasks.create_task(self._closed_loop(send))
-            else:
-                await self._open_loop(tasks)
+        if self._load.rate is None:
+            for sender in islice(self._senders, self._share.of(self._load.concurrency)):
+                self._send(sender, now := monotonic(), now, now)
+                sender.flush()
+        else:
+            await self._open_loop(self._load.rate / self._share.processes)
+        await self._until_in_flight(0)
+        if self._error is not None:
+            raise self._error
         self._log.cpu_seconds = process_time() - before
         self._log.seconds = max(self._end, monotonic()) - self._start
         return self._log
 
-    async def _closed_loop(self, send: Send) -> None:
-        while (now := monotonic()) < self._end:
-            await self._request(send, now, now)
+    async def _until_in_flight(self, most: int) -> None:
+        while self._in_flight > most:
+            self._answered.clear()
+            await self._answered.wait()
 
-    async def _open_loop(self, tasks: asyncio.TaskGroup) -> None:
+    async def _open_loop(self, rate: float) -> None:
+        """Requests that are due together leave in one write, on the next connection."""
         largest = max(1, *map(len, self._traffic.messages))
-        slots = asyncio.Semaphore(min(max(IN_FLIGHT_BYTES // largest, 4), MAX_CONCURRENCY))
-        freed = self._start
-        for offset, send in zip(schedule(self._load, self._share), cycle(self._sends)):
+        slots = min(max(IN_FLIGHT_BYTES // largest, 4), MAX_CONCURRENCY)
+        least_pause = _BURST_SECONDS if rate * _BURST_SECONDS > 2 else 0.0
+        freed = woke = self._start
+        sender, burst = next(self._senders), 0
+        for offset in schedule(self._load, self._share):
             due = self._start + offset
             if due >= self._end:
                 break
-            overdue = monotonic() - due
-            if overdue >= self._load.deadline:
-                self._give_up(due, max(due, freed))
-                continue
-            await asyncio.sleep(-overdue)
-            # A wait for a slot is the server's doing: it counts as latency, but not as lag.
-            held = slots.locked()
-            await slots.acquire()
-            if held:
-                freed = monotonic()
-            request = tasks.create_task(self._request(send, due, max(due, freed)))
-            request.add_done_callback(lambda _: slots.release())
+            if due > woke or burst == _BURST_REQUESTS or self._in_flight >= slots:
+                sender.flush()
+                await asyncio.sleep(max(due, woke + least_pause * (due > woke)) - monotonic())
+                if self._in_flight >= slots:
+                    # A wait for a slot is the server's doing: it counts as latency, but not as lag.
+                    await self._until_in_flight(slots - 1)
+                    freed = monotonic()
+                sender, burst, woke = next(self._senders), 0, monotonic()
+            burst += self._send(sender, due, max(due, freed), monotonic())
+        sender.flush()
 
-    async def _request(self, send: Send, due: float, free: float) -> None:
+    def _send(self, sender: Channel | _Tasks, due: float, free: float, now: float) -> bool:
         """`free` is when nothing but the generator kept the request from leaving."""
-        traffic, sent = self._traffic, monotonic()
-        timeout = due + self._load.deadline - sent
+        timeout = due + self._load.deadline - now
         if timeout <= 0:
-            self._give_up(due, free)
-            return
+            self._log.add(due - self._start, now - due, now - free, 0, _NOT_SENT)
+            return False
         turn = next(self._turns)
-        try:
-            reply = await send(traffic.messages[turn], timeout)
-        except Failure as failure:
-            self._log.add(due - self._start, monotonic() - due, sent - free, 0, failure)
-        else:
-            latency = monotonic() - due
-            label = traffic.label(turn, reply) if traffic.label else ""
-            self._log.add(due - self._start, latency, sent - free, traffic.documents[turn], label)
+        self._in_flight += 1
+        done = partial(self._record, sender, turn, due, now - free)
+        sender.start(self._traffic.messages[turn], timeout, done)
+        return True
 
-    def _give_up(self, due: float, free: float) -> None:
-        now = monotonic()
-        failure = Failure(NOT_SENT, "the deadline passed before the request could be sent")
-        self._log.add(due - self._start, now - due, now - free, 0, failure)
+    def _record(
+        self, sender: Channel | _Tasks, turn: int, due: float, lag: float, reply: bytes | Failure
+    ) -> None:
+        now, traffic = monotonic(), self._traffic
+        if isinstance(reply, Failure):
+            self._log.add(due - self._start, now - due, lag, 0, reply)
+        else:
+            try:
+                label = traffic.label(turn, reply) if traffic.label else ""
+            except Exception as error:
+                label, self._error, self._end = "", error, now
+            self._log.add(due - self._start, now - due, lag, traffic.documents[turn], label)
+        self._in_flight -= 1
+        if self._load.rate is None and now < self._end:
+            self._send(sender, now := monotonic(), now, now)
+        else:
+            self._answered.set()
 
 
 def main(pipe: Pipe, target: Target, connections: int, share: Share) -> None:
