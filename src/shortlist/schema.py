@@ -5,7 +5,7 @@ from math import prod
 from typing import Literal
 
 Scope = Literal["user", "item", "context", "candidate"]
-DataType = Literal["float32", "float64", "int32", "int64", "bool", "category"]
+DataType = Literal["float32", "float64", "int32", "int64", "bool", "category", "text"]
 IdType = Literal["integer", "string"]
 Positions = Literal["exact", "leading", "unknown"]
 Id = int | str
@@ -13,7 +13,7 @@ Id = int | str
 
 @dataclass(frozen=True)
 class Input:
-    """One named input. A category is a string or an integer."""
+    """One named input. A category is a string or an integer, and text is for a tokenizer."""
 
     name: str
     dtype: DataType = "float32"

@@ -15,6 +15,8 @@ from shortlist.schema import Description, Id, Input, Scope
 FREE_LENGTH = 16
 """The length given to an axis that may have any."""
 
+_WORDS = ("the", "of", "a", "river", "city", "price", "light", "winter", "how", "makes", "small")
+_QUERY_WORDS, _TEXT_WORDS = (3, 10), (20, 100)
 _LARGEST = {"float32": 1e30, "float64": 1e30, "int32": 2**31 - 1, "bool": 1}
 
 
@@ -54,6 +56,10 @@ def _frame(inputs: Sequence[Input], rows: int, rng: np.random.Generator, named: 
 
 
 def _values(spec: Input, rows: int, rng: np.random.Generator) -> Any:
+    if spec.dtype == "text":
+        least, most = _QUERY_WORDS if spec.scope in ("context", "user") else _TEXT_WORDS
+        sizes = rng.integers(least, most, size=rows)
+        return as_column([" ".join(rng.choice(_WORDS, size)) for size in sizes])
     if spec.dtype == "category" and spec.examples:
         return as_column([spec.examples[at] for at in rng.integers(len(spec.examples), size=rows)])
     return _numbers(spec, (rows, *(FREE_LENGTH if n < 0 else n for n in spec.shape)), rng)

@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
@@ -40,3 +41,9 @@ def _groups(membership: Path) -> Iterator[PurePosixPath]:
             if not controllers or "cpu" in controllers.split(","):
                 group = PurePosixPath(path.lstrip("/"))
                 yield from (group, *group.parents)
+
+
+def give_way() -> None:
+    """Let other work have a core before the calling thread does. Only Linux can tell them apart."""
+    if sys.platform == "linux":
+        os.nice(10)

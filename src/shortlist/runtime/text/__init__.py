@@ -1,0 +1,1 @@
+"""Scores pairs of a query and a text with a cross-encoder."""

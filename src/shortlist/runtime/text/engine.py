@@ -1,0 +1,123 @@
+"""Runs a cross-encoder without padding: only pairs of one length share a run of the graph."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from shortlist.errors import ExpiredError, ModelError
+from shortlist.inputs.frame import Array
+from shortlist.runtime.bundle import Bundle, parse
+from shortlist.runtime.engine import Batch, StoredScope
+from shortlist.runtime.network.sessions import FAILURES, open_session, summary
+from shortlist.runtime.text.idle_cores import map_on_idle_cores
+from shortlist.runtime.text.pairs import PairEncoder, Tokens, open_tokenizer, read_texts
+from shortlist.runtime.text.settings import (
+    EMBEDDINGS,
+    GRAPH_FILE,
+    TOKENIZER_FILE,
+    Activation,
+    TextSettings,
+)
+from shortlist.schema import Input
+
+_TOKENS_PER_RUN = 512
+"""Enough to use each weight many times while it is in the cache."""
+_TEXTS_AT_ONCE = 256
+"""How many are tokenised between two looks at the deadline."""
+_ACTIVATIONS: dict[Activation, Callable[[Array], Array]] = {
+    "identity": lambda logits: logits,
+    "sigmoid": lambda logits: np.exp(-np.logaddexp(0, -logits)),
+    "tanh": np.tanh,
+}
+
+
+class TextEngine:
+    def __init__(self, bundle: Bundle) -> None:
+        self._settings = settings = parse(TextSettings, bundle.settings, "the text settings")
+        self._query, self._text = bundle.schema.inputs
+        self._outputs = len(bundle.schema.outputs)
+        tokenizer = open_tokenizer(bundle.files[TOKENIZER_FILE])
+        self._pairs = PairEncoder(tokenizer, settings.template, settings.max_tokens)
+        self._vocabulary = tokenizer.get_vocab_size()
+        self._embeddings = bundle.arrays.get(EMBEDDINGS)
+        self._session = open_session(bundle.files[GRAPH_FILE])
+
+    def run(self, batch: Batch) -> Array:
+        pairs = list(zip(*(self._tokens(batch, s) for s in (self._query, self._text)), strict=True))
+        by_length: dict[int, list[int]] = defaultdict(list)
+        for row, pair in enumerate(pairs):
+            by_length[self._pairs.length(*pair)].append(row)
+        runs = []
+        for length, rows in by_length.items():
+            most = max(1, _TOKENS_PER_RUN // length)
+            runs += [(length, rows[at : at + most]) for at in range(0, len(rows), most)]
+        pieces = [rows for length, rows in sorted(runs, key=lambda run: -run[0] * len(run[1]))]
+
+        def score(rows: list[int]) -> Array:
+            _check(batch.deadline)
+            return self._logits([pairs[row] for row in rows])
+
+        logits = np.empty((batch.rows, self._outputs), np.float32)
+        logits[np.concatenate(pieces)] = np.concatenate(map_on_idle_cores(score, pieces))
+        scores = logits if batch.raw else _ACTIVATIONS[self._settings.activation](logits)
+        return scores[:, 0] if self._outputs == 1 else scores
+
+    def encode(self, scope: StoredScope, profiles: Batch) -> dict[str, Array]:
+        spec = self._query if self._query.scope == scope else self._text
+        found = self._tokenise(profiles, spec)
+        dtype = np.uint16 if self._vocabulary <= 1 << 16 else np.int32
+        ids = np.zeros((len(found), self._pairs.room), dtype)
+        for row, tokens in zip(ids, found, strict=True):
+            row[: len(tokens.ids)] = tokens.ids
+        return {"tokens": ids, "totals": np.array([tokens.total for tokens in found], np.int32)}
+
+    def describe(self) -> dict[str, str]:
+        settings = self._settings
+        last = "its end runs on the first token only" if settings.first_token_only else "all tokens"
+        return {
+            "Tokens": f"at most {settings.max_tokens} in a pair, of {self._vocabulary:,} kinds",
+            "Activation": settings.activation,
+            "Last layer": last,
+            "Weights": "int8" if settings.int8 else "as in the source",
+        }
+
+    def _tokens(self, batch: Batch, spec: Input) -> list[Tokens]:
+        """For each candidate."""
+        if spec.scope in batch.binding.stored:
+            cached = batch.item if spec.scope == "item" else batch.user
+            assert cached is not None
+            ids, totals = cached.tensors["tokens"], cached.tensors["totals"][cached.rows].tolist()
+            found = [Tokens(ids[row], n) for row, n in zip(cached.rows, totals, strict=True)]
+        else:
+            found = self._tokenise(batch, spec)
+        return found * batch.rows if len(found) == 1 else found
+
+    def _tokenise(self, batch: Batch, spec: Input) -> list[Tokens]:
+        texts = read_texts(batch.column(spec), spec.name)
+        distinct = list(dict.fromkeys(texts))
+        found: list[Tokens] = []
+        for at in range(0, len(distinct), _TEXTS_AT_ONCE):
+            _check(batch.deadline)
+            found += self._pairs.tokenise(distinct[at : at + _TEXTS_AT_ONCE])
+        return list(map(dict(zip(distinct, found, strict=True)).__getitem__, texts))
+
+    def _logits(self, pairs: Sequence[tuple[Tokens, Tokens]]) -> Array:
+        ids, segments = map(np.stack, zip(*(self._pairs.join(*p) for p in pairs), strict=True))
+        given = {"input_ids": ids, "token_type_ids": segments, "attention_mask": np.ones_like(ids)}
+        if self._embeddings is not None:
+            given[EMBEDDINGS] = self._embeddings.take(ids)
+        feeds: dict[str, Array] = {
+            name: given[name].astype(dtype, copy=False)
+            for name, dtype in self._settings.feeds.items()
+        }
+        try:
+            return self._session([], feeds)[0].reshape(len(pairs), -1)
+        except FAILURES as error:
+            raise ModelError(f"the text model failed: {summary(error)}") from None
+
+
+def _check(deadline: float | None) -> None:
+    if deadline is not None and time.monotonic() > deadline:
+        raise ExpiredError("the deadline passed while the texts were scored; send fewer")
