@@ -28,7 +28,7 @@ def serve(settings: Settings) -> None:
         logs.info("ready", grpc=grpc, http=http, workers=settings.workers)
         print(f"ready: grpc {grpc} http {http}", flush=True)
 
-    with workspace() as work:
+    with workspace(settings.workers) as work:
         if settings.workers > 1:
             asyncio.run(Supervisor(settings, ports, work).run(ready))
         else:

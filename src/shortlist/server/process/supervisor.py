@@ -7,27 +7,28 @@ import sys
 from asyncio.subprocess import PIPE, Process
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 
 from shortlist.errors import ShortlistError
 from shortlist.monitoring.board import BOARD, PAGE_BYTES
 from shortlist.monitoring.memory import shared_memory
 from shortlist.server.process.ports import Ports
+from shortlist.server.process.workspace import Workspace
 from shortlist.server.settings import Settings
 from shortlist.server.telemetry import logs
-from shortlist.server.telemetry.process_metrics import RESTARTS
+from shortlist.server.telemetry.process_metrics import RESTARTS, worker_pids
 
 READY = "ready"
 _LONGEST_PAUSE_SECONDS = 10.0
+_LAST_PAUSE_ALONE_SECONDS = 1.0
 _EXIT_SECONDS = 10.0
 
 
 class Supervisor:
-    def __init__(self, settings: Settings, ports: Ports, work: Path) -> None:
+    def __init__(self, settings: Settings, ports: Ports, work: Workspace) -> None:
         self._settings, self._ports, self._work = settings, ports, work
         self._sockets = ports.grpc.fileno(), ports.http.fileno()
         self._pages = [shared_memory(PAGE_BYTES) for _ in range(1 + settings.workers)]
-        BOARD.join(self._pages, 0)
+        BOARD.join(self._pages, settings.workers)
         self._children: set[Process] = set()
 
     async def run(self, ready: Callable[[], None]) -> None:
@@ -51,7 +52,7 @@ class Supervisor:
                 child.send_signal(signal.SIGHUP)
 
     async def _tend(self, ready: Callable[[], None]) -> None:
-        places = range(1, len(self._pages))
+        places = range(self._settings.workers)
         first = await asyncio.gather(*map(self._start, places))
         ready()
         await asyncio.gather(*map(self._keep, places, first))
@@ -63,13 +64,14 @@ class Supervisor:
             *command,
             stdin=PIPE,
             stdout=PIPE,
-            pass_fds=[*self._sockets, *self._pages],
+            pass_fds=[*self._sockets, *self._pages, self._work.memory],
             # The default action would end a worker that is still starting.
             preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN),
         )
         self._children.add(child)
         assert child.stdin and child.stdout
-        orders = self._settings, self._sockets, self._work, self._pages, place
+        shared = self._work.folder, self._work.memory, self._pages
+        orders = self._settings, self._sockets, *shared, place
         child.stdin.write(pickle.dumps(orders))
         said = (await child.stdout.readline()).decode(errors="replace").strip()
         if said != READY:
@@ -84,11 +86,14 @@ class Supervisor:
             child = await self._restart(place)
 
     async def _restart(self, place: int) -> Process:
+        """If no worker is left and none can start, the server ends, to be started afresh."""
         pause = 0.25
         while True:
             try:
                 return await self._start(place)
             except (ShortlistError, OSError) as error:
+                if pause >= _LAST_PAUSE_ALONE_SECONDS and not worker_pids():
+                    raise ShortlistError(f"no worker can start: {error}") from None
                 logs.warning("worker_failed", reason=str(error), retry_seconds=pause)
             await asyncio.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)

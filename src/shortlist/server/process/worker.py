@@ -13,6 +13,7 @@ from shortlist.monitoring.board import BOARD
 from shortlist.server.process.ports import Ports
 from shortlist.server.process.supervisor import READY
 from shortlist.server.process.wiring import run_worker
+from shortlist.server.process.workspace import Workspace
 from shortlist.server.telemetry import logs
 
 
@@ -24,8 +25,11 @@ def _stop_with_parent(orphaned: threading.Event) -> None:
 
 def _main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    settings, sockets, work, pages, place = pickle.load(sys.stdin.buffer)
+    settings, sockets, folder, memory, pages, place = pickle.load(sys.stdin.buffer)
     BOARD.join(pages, place)
+    for page in pages:
+        os.close(page)
+    work = Workspace(folder, memory, settings.workers, place)
     logs.configure(settings.log_level)
     orphaned = threading.Event()
     threading.Thread(target=_stop_with_parent, args=[orphaned], daemon=True).start()
@@ -37,7 +41,7 @@ def _main() -> None:
         sys.exit(1)
     finally:
         if orphaned.is_set():
-            shutil.rmtree(work, ignore_errors=True)
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 if __name__ == "__main__":

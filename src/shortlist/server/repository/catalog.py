@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal
 
 from shortlist.errors import ModelError, NotFoundError, ShortlistError, preview
 from shortlist.pipeline import Member, Pipeline
@@ -10,11 +9,11 @@ from shortlist.results import Scorer
 from shortlist.runtime.model import Model
 from shortlist.schema import Description, Id
 from shortlist.server.admission.costs import Costs
-from shortlist.server.repository.listing import Snapshot
+from shortlist.server.repository.plan import Source, VersionStatus
 from shortlist.server.repository.routing import Routing, in_order
 from shortlist.server.telemetry.meters import Meter
 
-State = Literal["serving", "ready", "loading", "failed"]
+__all__ = ["Catalog", "Route", "Version", "VersionStatus"]
 
 
 @dataclass(eq=False)
@@ -23,7 +22,7 @@ class Version:
 
     model: str
     name: str
-    source: Snapshot
+    source: Source
     content: Model | Pipeline
     meter: Meter
     costs: Costs = field(default_factory=lambda: Costs({}))
@@ -52,15 +51,6 @@ class Route:
                 f"{preview([name])}; it has {known}"
             )
         return found
-
-
-@dataclass(frozen=True)
-class VersionStatus:
-    model: str
-    version: str
-    state: State
-    reason: str = ""
-    labels: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

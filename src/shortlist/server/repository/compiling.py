@@ -1,77 +1,52 @@
-"""Prepares the server's own copy of a version, once for all workers.
+"""Compiles a trainer's file in a child process.
 
-A trainer's file is compiled in a child process. That is seconds of Python which would hold the
-serving process's interpreter lock, and the compiler's memory would stay with it.
+That is seconds of Python which would hold the serving process's interpreter lock, and the
+compiler's memory would stay with it.
 """
 
-import fcntl
-import hashlib
 import os
-import shutil
+import pickle
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
+from subprocess import DEVNULL, PIPE
 
-from shortlist.errors import ModelError, ShortlistError
-from shortlist.server.repository.listing import Snapshot
+from shortlist.errors import ModelError, ShortlistError, UnavailableError
 
-_REFUSED = 3
-_NICENESS = 10
-
-
-class Compiled:
-    """Bundles in a folder that the workers share."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-
-    def bundle(self, source: Snapshot, file: Path, *, urgent: bool) -> Path:
-        """Unless it is `urgent`, the child gives way to serving."""
-        niceness = 0 if urgent else _NICENESS
-        return self._once(source, lambda target: _compile_apart(file, target, niceness))
-
-    def tables(self, source: Snapshot, bundle: Path, names: Iterable[str]) -> Path:
-        """Tables are mapped, so a write to the repository's files would reach a served version."""
-
-        def copy(target: Path) -> None:
-            partial = target.with_suffix(".partial")
-            shutil.rmtree(partial, ignore_errors=True)
-            for name in names:
-                shutil.copytree(bundle / name, partial / name, copy_function=shutil.copyfile)
-                (partial / name).chmod(0o700)
-            partial.rename(target)
-
-        return self._once(source, copy)
-
-    def _once(self, source: Snapshot, make: Callable[[Path], None]) -> Path:
-        place = self._place(source)
-        place.mkdir(parents=True, exist_ok=True)
-        with (place / "lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if not (place / "bundle").exists():
-                make(place / "bundle")
-        return place / "bundle"
-
-    def discard(self, source: Snapshot) -> None:
-        shutil.rmtree(self._place(source), ignore_errors=True)
-
-    def _place(self, source: Snapshot) -> Path:
-        return self._folder / hashlib.sha256(repr(source).encode()).hexdigest()
+_REFUSED, _MAY_PASS = 3, 4
+_CHECK_SECONDS = 0.1
 
 
-def _compile_apart(file: Path, bundle: Path, niceness: int) -> None:
-    command = [sys.executable, "-P", "-m", __name__, str(file), str(bundle), str(niceness)]
-    # The child ends when its input closes, which it does if this process ends first.
-    theirs, ours = os.pipe()
-    with os.fdopen(theirs) as lifeline, os.fdopen(ours, "w"):
-        child = subprocess.run(command, stdin=lifeline, capture_output=True, check=False)
-    said = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-    if child.returncode == _REFUSED:
-        raise ModelError(said)
-    if child.returncode:
-        raise ModelError(f"compiling {file} ended with status {child.returncode}: {said}")
+def may_pass(error: BaseException | None) -> bool:
+    """Whether the machine is the cause, as with a full disk, and not the version's content."""
+    while error is not None and not isinstance(error, OSError | MemoryError | UnavailableError):
+        error = error.__cause__ or error.__context__
+    return error is not None
+
+
+def compile_apart(
+    model: Path, bundle: Path, names: tuple[str, ...] | None, unwanted: threading.Event
+) -> None:
+    """The child ends early if `unwanted` is set, or if this process ends."""
+    command, (theirs, ours) = [sys.executable, "-P", "-m", __name__], os.pipe()
+    with os.fdopen(theirs) as orders:
+        child = subprocess.Popen(command, stdin=orders, stdout=DEVNULL, stderr=PIPE)
+    with child, os.fdopen(ours, "wb") as lifeline:
+        pickle.dump((model, bundle, names), lifeline)
+        lifeline.flush()
+        while True:
+            if unwanted.is_set():
+                child.kill()
+            with suppress(subprocess.TimeoutExpired):
+                _, output = child.communicate(timeout=_CHECK_SECONDS)
+                break
+    status, said = child.returncode, output.decode(errors="replace").strip().rpartition("\n")[2]
+    if status not in (0, _REFUSED, _MAY_PASS):
+        said = f"compiling {model} ended with status {status}: {said}"
+    if status:
+        raise (UnavailableError if status < 0 or status == _MAY_PASS else ModelError)(said)
 
 
 def _end_with_parent() -> None:
@@ -79,17 +54,17 @@ def _end_with_parent() -> None:
     os._exit(1)
 
 
-def _main(file: str, bundle: str, niceness: str) -> None:
-    os.nice(int(niceness))
+def _main() -> None:
+    model, bundle, names = pickle.load(sys.stdin.buffer)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     from shortlist.compiler.driver import compile
 
     try:
-        compile(file, bundle)
-    except ShortlistError as error:
-        print(*str(error).splitlines(), file=sys.stderr)
-        sys.exit(_REFUSED)
+        compile(model, bundle, names=names)
+    except (ShortlistError, OSError, MemoryError) as error:
+        print(*(str(error) or repr(error)).splitlines(), file=sys.stderr)
+        sys.exit(_MAY_PASS if may_pass(error) else _REFUSED)
 
 
 if __name__ == "__main__":
-    _main(*sys.argv[1:])
+    _main()

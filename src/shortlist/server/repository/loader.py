@@ -1,73 +1,120 @@
-"""Turns a folder into a version that is fit to serve: opened, verified and warmed."""
+"""Turns the server's copy of a version into one that is fit to serve: verified and warmed."""
 
+import threading
 import time
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Collection
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
-from shortlist.errors import InputError, ModelError
+from shortlist.errors import InputError, ModelError, ShortlistError
 from shortlist.inputs.synthetic import synthetic_request
+from shortlist.loading import load
 from shortlist.pipeline import PIPELINE_FILE, Pipeline, read_pipeline
 from shortlist.results import Scorer
-from shortlist.runtime.bundle import read_bundle
 from shortlist.runtime.model import Model
 from shortlist.schema import Description
 from shortlist.server.admission.costs import Costs
+from shortlist.server.process import tuning
 from shortlist.server.repository.catalog import Catalog, Version
-from shortlist.server.repository.compiling import Compiled
-from shortlist.server.repository.listing import Snapshot
+from shortlist.server.repository.copies import NAMES, Copies
+from shortlist.server.repository.jobs import Job, Jobs
+from shortlist.server.repository.plan import Source
 from shortlist.server.telemetry import logs
 from shortlist.server.telemetry.meters import Meter
 
 _WARM_ROWS = (1, 16, 128)
 _WARM_SECONDS = 0.02
+_AT_ONCE = 2
+
+Members = tuple[tuple[str, str], ...]
+"""The models that a pipeline names, each with its version or label."""
+
+
+@dataclass(frozen=True)
+class Hooks:
+    """What the rest of the server does to a version before it serves. Either may refuse it."""
+
+    check: Callable[[Scorer], None]
+    follow: Callable[[Model], None]
 
 
 class Loader:
-    """`check` refuses a scorer whose inputs clash with the live features."""
+    """One worker's loaded versions."""
 
-    def __init__(self, _: object, work: Path, check: Callable[[Scorer], None]) -> None:
-        self._compiled, self._check = Compiled(work), check
+    def __init__(self, copies: Copies, hooks: Hooks, ended: threading.Event) -> None:
+        self.jobs = Jobs[Version](ended)
+        self.members: dict[Source, Members] = {}
+        """Of each pipeline, whether or not it could be loaded."""
+        self._copies, self._hooks = copies, hooks
+        self._tried_with: dict[Source, Catalog] = {}
 
-    def open(self, source: Snapshot, *, urgent: bool) -> Model | Pipeline:
-        path = source.content()
-        if path.name == PIPELINE_FILE:
-            return read_pipeline(path)
-        if not path.is_dir():
-            return Model(read_bundle(self._compiled.bundle(source, path, urgent=urgent)))
-        bundle = read_bundle(path)
-        if not bundle.tables:
-            return Model(bundle)
-        copy = self._compiled.tables(source, path, bundle.tables)
+    def load(self, source: Source, catalog: Catalog, *, served: bool, urgent: bool) -> None:
+        """Start on the version, if that is due and its copy is there.
+
+        Unless it is `urgent`, the work gives way to serving.
+        """
+        job = self.jobs.get(source)
+        if job.result is not None or job.running:
+            return
+        if source in self.members and self.is_outdated(source, catalog):
+            self.jobs.try_again(source)
+        if self.jobs.is_due(source) and (copy := self._copies.find(source)):
+            work = partial(self._load, source, copy, catalog, served, not urgent)
+            self.jobs.start(source, work, _AT_ONCE, urgent)
+
+    def is_outdated(self, pipeline: Source, catalog: Catalog) -> bool:
+        """Whether what is served has changed since the pipeline's last failure."""
+        return self.jobs.get(pipeline).running or self._tried_with.get(pipeline) is not catalog
+
+    def keep_only(self, sources: Collection[Source]) -> bool:
+        """Whether any version was retired. Its memory goes when its last request ends."""
+        for source in {*self.members, *self._tried_with}.difference(sources):
+            self.members.pop(source, None)
+            self._tried_with.pop(source, None)
+        retired = self.jobs.keep_only(sources)
+        for version in retired:
+            version.meter.close()
+            self._copies.release(version.source)
+        return bool(retired)
+
+    def _load(
+        self,
+        source: Source,
+        copy: Path,
+        catalog: Catalog,
+        served: bool,
+        gently: bool,
+        _: Job[Version],
+    ) -> Version:
+        if gently:
+            tuning.give_way()
+        content = self._open(source, copy)
+        if isinstance(content, Pipeline):
+            self.members[source], self._tried_with[source] = tuple(content.models), catalog
+        version = Version(source.model, source.version, source, content, Meter())
+        # Other workers go on serving a pipeline whose model has been deleted, so this one does too.
+        lenient = served and isinstance(content, Pipeline)
+        with suppress(ShortlistError) if lenient else nullcontext():
+            scorer = catalog.scorer(version)
+            self._hooks.check(scorer)
+            version.costs = _warm(scorer, catalog.describe(version, max(_WARM_ROWS), 1))
+        self._tried_with.pop(source, None)
+        self._copies.hold(source)
+        return replace(version, meter=Meter(source.model, source.version))
+
+    def _open(self, source: Source, copy: Path) -> Model | Pipeline:
+        if copy.name == PIPELINE_FILE:
+            return read_pipeline(copy)
         try:
-            model = Model(replace(bundle, folder=copy))
+            names = copy.with_name(NAMES)
+            model = load(copy, names=names if names.exists() else None)
             model.verify()
         except ModelError as error:
-            raise ModelError(str(error).replace(str(copy), str(path))) from None
+            raise ModelError(str(error).replace(str(copy), str(source.snapshot.path))) from error
+        self._hooks.follow(model)
         return model
-
-    def prepare(
-        self, model: str, name: str, source: Snapshot, content: Model | Pipeline, catalog: Catalog
-    ) -> Version:
-        version = Version(model, name, source, content, Meter(model, name))
-        try:
-            scorer = catalog.scorer(version)
-            self._check(scorer)
-            version.costs = _warm(scorer, catalog.describe(version, max(_WARM_ROWS), 1))
-            if Snapshot.of(source.path) != source:
-                raise ModelError(f"{source.path} changed while it was read")
-        except BaseException:
-            version.meter.close()
-            raise
-        return version
-
-    def retire(self, version: Version) -> None:
-        """Its memory goes when the last request that holds it ends."""
-        version.meter.close()
-        self.discard(version.source)
-
-    def discard(self, source: Snapshot) -> None:
-        self._compiled.discard(source)
 
 
 def _warm(scorer: Scorer, description: Description) -> Costs:

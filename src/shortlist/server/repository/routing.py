@@ -3,15 +3,15 @@
 import hashlib
 import random
 import re
-import tomllib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from shortlist.errors import ModelError
 from shortlist.schema import Id
+from shortlist.system.toml_files import parse_toml, read_text
 
 ROUTING_FILE = "routing.toml"
 NAME = r"\w[\w.+-]{0,127}"
@@ -62,17 +62,11 @@ class Routing(_Table):
         pinned = [self.version(self.default)] if self.default else []
         return {*pinned, *self.labels.values(), *self.on_trial()}
 
-    def limited_to(self, loaded: Collection[str]) -> "Routing":
-        """Without a canary or shadow whose version is not loaded."""
+    def limited_to(self, loaded: Collection[str], labels: Mapping[str, str]) -> "Routing":
+        """With these labels moved, and without a canary or shadow whose version is not loaded."""
         splits = {"canary": self.canary, "shadow": self.shadow}
         off = [key for key, s in splits.items() if s and self.version(s.version) not in loaded]
-        return self.model_copy(update=dict.fromkeys(off))
-
-    def defaults(self, versions: Collection[str]) -> list[str]:
-        """The versions that may be the default, best first. One on trial is never promoted."""
-        if self.default:
-            return [self.version(self.default)]
-        return in_order(set(versions) - self.on_trial())[::-1]
+        return self.model_copy(update={**dict.fromkeys(off), "labels": {**self.labels, **labels}})
 
 
 def in_order(versions: Iterable[str]) -> list[str]:
@@ -87,10 +81,7 @@ def in_order(versions: Iterable[str]) -> list[str]:
 
 
 def read_routing(path: Path) -> Routing:
-    try:
-        return Routing.model_validate(tomllib.loads(path.read_text("utf-8-sig")))
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise ModelError(f"{path}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
-    except (OSError, ValueError, RecursionError) as error:
-        raise ModelError(f"{path}: expected TOML in UTF-8: {error}") from None
+    text = read_text(path, ModelError)
+    if not text.strip():
+        raise ModelError(f"{path} is empty, as after a failed write; for no routing, delete it")
+    return parse_toml(Routing, text, str(path), ModelError)

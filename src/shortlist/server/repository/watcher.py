@@ -1,58 +1,76 @@
-"""Watches the served path from a thread of its own, and publishes a catalog of what is good."""
+"""One worker's part in following the repository: it loads the plan, and leads if no other does."""
 
 import os
 import threading
-from collections import defaultdict
+import time
 from collections.abc import Callable, Collection
+from contextlib import suppress
 
-from shortlist.errors import ModelError
-from shortlist.pipeline import PIPELINE_FILE
+from shortlist.errors import InputError, ModelError
 from shortlist.results import Scorer
-from shortlist.server.process import tuning
+from shortlist.runtime.model import Model
 from shortlist.server.process.workspace import Workspace
-from shortlist.server.repository.catalog import Catalog, VersionStatus
-from shortlist.server.repository.listing import Listing, loose_models, scan
-from shortlist.server.repository.loader import Loader
-from shortlist.server.repository.model_folder import ModelFolder
-from shortlist.server.repository.stability import StabilityCheck
+from shortlist.server.repository.catalog import Catalog, Route
+from shortlist.server.repository.copies import Copies
+from shortlist.server.repository.listing import is_lone_model
+from shortlist.server.repository.loader import Hooks, Loader
+from shortlist.server.repository.plan import Plan, Source, VersionStatus, WorkerReport
+from shortlist.server.repository.planner import Planner
+from shortlist.server.repository.shared_plan import SharedPlan
 from shortlist.server.settings import Settings
 from shortlist.server.telemetry import logs
 from shortlist.system.allocator import release_memory
+from shortlist.system.cores import usable_cores
 
-_SETTLE_SECONDS = 0.2
+_TICK_SECONDS = 0.05
+_COPIES_AT_ONCE = 2
+_STUCK_SECONDS = 30.0
+"""How long a restarting worker waits, with nothing to do, for a version that is being served."""
 
 
 class Repository:
-    def __init__(self, settings: Settings, loader: Loader) -> None:
-        self.catalog = Catalog({})
-        self._settings, self._loader = settings, loader
-        self._shelves: dict[str, ModelFolder] = {}
-        self._missing: set[str] = set()
-        self._settler = StabilityCheck()
-        self._stopped = threading.Event()
+    """One thread follows the folder. Any may read `catalog`, `ready` and `status`."""
 
-    def open(self) -> None:
-        """Load what is there. An empty repository is fine, but not one where nothing loads."""
-        path = self._settings.path
-        try:
-            self._refresh(first=True)
-            if self.catalog.routes:
-                return
-            if reasons := [status.reason for status in self.status() if status.reason]:
-                raise ModelError(reasons[-1])
-            if stray := loose_models(path):
-                raise ModelError(
-                    f"expected a bundle, or a repository laid out as NAME/VERSION/, but found "
-                    f"{stray[0]}; serve that itself, or move it into such a folder"
-                )
-        except OSError as error:
-            raise ModelError(f"cannot read {error.filename}: {error.strerror}") from None
-        logs.warning("repository_empty", path=path)
+    def __init__(
+        self, settings: Settings, work: Workspace, hooks: Hooks, provided: Collection[str]
+    ) -> None:
+        self._settings, self._work, self._shared = settings, work, SharedPlan(work)
+        self._ended, self._stopped = threading.Event(), threading.Event()
+        self._copies = Copies(work, settings.names, self._ended)
+        self._loader = Loader(self._copies, hooks, self._ended)
+        self._planner = Planner(settings, self._copies, self._loader, provided, self._publish)
+        self._catalog, self._adopting = Catalog({}), threading.Lock()
+        self._changes, self._adopted = self._shared.plan.changes, -1
+        self._missing: list[Source] = []
+        self._reports: list[WorkerReport] = []
+        self._leads = self._serves = False
+        self._next_poll = 0.0
+
+    @property
+    def catalog(self) -> Catalog:
+        """Once any worker has answered under a new plan, none answers under the old one."""
+        return self._catalog if self._changes[0] == self._adopted else self._adopt()
 
     @property
     def ready(self) -> bool:
-        """Whether this server should get calls."""
-        return bool(self.catalog.routes)
+        """Whether this worker serves something, and all that callers can expect of it."""
+        return bool(self.catalog.routes) and not self._missing and not self._plan().withheld
+
+    def status(self) -> list[VersionStatus]:
+        return self._plan().status()
+
+    def open(self) -> None:
+        """Load what the other workers serve or, at a server's start, what is in the folder."""
+        last_work = time.monotonic()
+        while not (self._plan().started and self._adopt() and not self._missing):
+            self._step(self._wait())
+            working = self._loader.jobs.on_first_try() or self._copies.on_first_try()
+            if working or not self._plan().started:
+                last_work = time.monotonic()
+            elif self._missing and time.monotonic() > last_work + _STUCK_SECONDS:
+                raise ModelError(self._why_missing(self._missing[0]))
+        self._serves = True
+        self._report()
 
     def watch(self) -> None:
         threading.Thread(target=self._watch, name="repository", daemon=True).start()
@@ -60,72 +78,111 @@ class Repository:
     def stop(self) -> None:
         self._stopped.set()
 
-    def status(self) -> list[VersionStatus]:
-        return [status for shelf in list(self._shelves.values()) for status in shelf.status()]
-
     def _watch(self) -> None:
-        tuning.give_way()
-        poll, trouble = self._settings.poll_seconds, ""
-        while not self._stopped.wait(min(poll, _SETTLE_SECONDS) if self._unsettled() else poll):
+        trouble, plan = "", None
+        while not self._stopped.is_set():
+            ended = self._wait()
+            idle = plan is self._plan() and not self._missing and not self._plan().loading
+            if idle and not ended and time.monotonic() < self._next_look():
+                continue
             try:
-                self._refresh(first=False)
+                plan = self._plan()
+                self._step(ended)
                 trouble = ""
             except Exception as error:
-                # What is loaded keeps serving: the storage may only be away for a moment.
                 if trouble != (trouble := repr(error)):
-                    logs.warning("repository_unreadable", reason=str(error))
+                    logs.fault("loading_crashed")
+        self._shared.own_report.write(None)
 
-    def _unsettled(self) -> bool:
-        return bool(self._missing) or self._settler.waiting
+    def _wait(self) -> bool:
+        """Whether a job ended meanwhile."""
+        ended = self._ended.wait(max(0, min(_TICK_SECONDS, self._next_look() - time.monotonic())))
+        if ended:
+            self._ended.clear()
+        return ended
 
-    def _refresh(self, *, first: bool) -> None:
-        listings, before = self._scan(), self.catalog
-        self._settler.look_again(trusting=first)
-        missing = self._shelves.keys() - listings.keys()
-        for name in missing & self._missing:
-            self._shelves.pop(name).close()
-        self._missing = missing - self._missing
-        self._publish()
-        order = sorted(listings, key=lambda name: _has_pipeline(listings[name]))
-        # A new pipeline can call for versions that are not loaded, and is then tried again.
-        for _ in range(2):
-            needed = self._needed()
-            for name in order:
-                self._update(name, listings[name], needed.get(name, set()), first)
-            if self._needed() == needed:
-                break
-        if self.catalog is not before:
-            del before
+    def _next_look(self) -> float:
+        return min(self._next_poll, self._planner.observer.next_look)
+
+    def _step(self, ended: bool) -> None:
+        due, reports = time.monotonic() >= self._next_look(), self._shared.other_reports()
+        if due:
+            # A change takes one look to be seen and a second to be trusted.
+            self._next_poll = time.monotonic() + self._settings.poll_seconds / 2
+            with suppress(OSError):  # Making a copy reports it.
+                self._work.claim()
+        self._adopt()
+        if not self._leads and not (self._missing and reports) and self._shared.lead():
+            self._leads = due = True
+            self._copies.sweep(self._plan().sources())
+        if self._leads:
+            if due:
+                self._copies.notice_losses(self._plan().sources())
+            if self._missing:
+                self._planner.observer.look_again(trusting=False)
+                if not reports:
+                    self._planner.start_over(self._plan(), self._missing)
+            elif due or ended or reports != self._reports:
+                self._reports = reports
+                self._planner.look(self._plan(), reports)
+        self._carry_out(self._plan())
+
+    def _carry_out(self, plan: Plan) -> None:
+        served, sources = set(plan.served()), plan.sources()
+        urgent = {model.urgent for model in plan.models.values()}
+        models_missing = not all(map(self._copies.is_pipeline, self._missing))
+        for source in sources:
+            pressing = source in urgent or not self._serves
+            if self._leads:
+                most = _COPIES_AT_ONCE if self._serves else usable_cores()
+                self._copies.make(source, most, urgent=source in urgent, gently=not pressing)
+            if models_missing and self._copies.is_pipeline(source):
+                continue
+            self._loader.load(source, self._catalog, served=source in served, urgent=pressing)
+        if self._leads:
+            self._copies.keep_only({*sources}, self._planner.inspected)
+        in_use = (v.source for r in self._adopt().routes.values() for v in r.versions.values())
+        if self._loader.keep_only({*self._plan().sources(), *sources, *in_use}):
             release_memory()
+        if self._serves:
+            self._report()
 
-    def _scan(self) -> dict[str, Listing]:
-        """A request log inside the repository has the look of a model, but is none."""
-        path, log = self._settings.path, self._settings.request_log
-        listings = scan(path)
-        if log is not None and log.resolve().parent == path.resolve():
-            listings.pop(log.resolve().name, None)
-        return listings
+    def _report(self) -> None:
+        jobs = {source.key: self._loader.jobs.get(source) for source in self._plan().sources()}
+        loaded = frozenset(key for key, job in jobs.items() if job.result)
+        failed = {key: job.reason for key, job in jobs.items() if job.reason}
+        self._shared.own_report.write(WorkerReport(os.getpid(), loaded, failed))
 
-    def _update(self, name: str, listing: Listing, needed: set[str], first: bool) -> None:
-        if name not in self._shelves:
-            keep = self._settings.keep_versions
-            self._shelves[name] = ModelFolder(name, self._loader, self._settler, keep)
-        self._shelves[name].update(listing, needed, self.catalog, first=first)
-        self._publish()
+    def _plan(self) -> Plan:
+        return self._shared.plan.read()
 
-    def _needed(self) -> dict[str, set[str]]:
-        needed = defaultdict(set)
-        for shelf in self._shelves.values():
-            for model, version in shelf.members():
-                needed[model].add(version)
-        return needed
+    def _publish(self, plan: Plan) -> Catalog:
+        self._shared.plan.write(plan)
+        return self.catalog
 
-    def _publish(self) -> None:
-        routes = {name: shelf.route for name, shelf in self._shelves.items() if shelf.route}
-        if routes != self.catalog.routes:
-            self.catalog = Catalog(routes)
-            for shelf in self._shelves.values():
-                shelf.retry_pipelines()
+    def _adopt(self) -> Catalog:
+        """Route by the plan. A model with a version that is not loaded here keeps its route."""
+        with self._adopting:
+            changes, routes, missing = self._changes[0], {}, []
+            for name, model in self._plan().models.items():
+                found = {key: self._loader.jobs.get(s).result for key, s in model.served.items()}
+                versions = {key: version for key, version in found.items() if version}
+                if absent := [model.served[key] for key in found.keys() - versions.keys()]:
+                    missing += absent
+                    if name in self._catalog.routes:
+                        routes[name] = self._catalog.routes[name]
+                elif model.default:
+                    routes[name] = Route(versions, model.routing, versions[model.default])
+            if routes != self._catalog.routes:
+                self._catalog = Catalog(routes)
+            self._adopted, self._missing = changes, missing
+            return self._catalog
+
+    def _why_missing(self, source: Source) -> str:
+        reason = self._loader.jobs.get(source).reason or (
+            f"its copy in {self._work.folder} is gone, and {source.snapshot.path} has changed"
+        )
+        return f"cannot load {source.model}/{source.version}, which is being served: {reason}"
 
 
 def open_repository(
@@ -133,16 +190,19 @@ def open_repository(
     work: Workspace,
     check: Callable[[Scorer], None] = lambda _: None,
     provided: Collection[str] = (),
+    follow: Callable[[Model], None] = lambda _: None,
 ) -> Repository:
-    """Load what is there, before the worker listens.
+    """Load what is to be served, before the worker listens.
 
-    `check` is called on each version before it serves, and refuses it by raising. `provided` names
-    the inputs that live features fill.
+    Args:
+        check: Called on each version before it serves. It refuses one by raising.
+        provided: The inputs that live features fill.
+        follow: Called on each model once it is verified, to apply changes to its profiles.
     """
-    repository = Repository(settings, Loader(None, work / "compiled", check))
+    if settings.names and not is_lone_model(settings.path):
+        raise InputError(
+            "--names is for a lone model; in a repository, put a names.txt beside the model's file"
+        )
+    repository = Repository(settings, work, Hooks(check, follow), provided)
     repository.open()
     return repository
-
-
-def _has_pipeline(listing: Listing) -> bool:
-    return any(os.access(folder / PIPELINE_FILE, os.F_OK) for folder in listing.versions.values())

@@ -11,7 +11,7 @@ from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 
 from shortlist.monitoring.board import BOARD, KEPT_SECONDS, Key, Total
-from shortlist.server.repository.catalog import VersionStatus
+from shortlist.server.repository.plan import VersionStatus
 from shortlist.server.telemetry import counters, meters, process_metrics
 
 _RETIRED_SHOWN = 10

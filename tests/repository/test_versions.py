@@ -1,8 +1,7 @@
-"""One server follows a repository. Each test works on a model folder of its own."""
+"""Publishing, retiring and routing versions."""
 
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
 from threading import Event
 
@@ -12,48 +11,8 @@ from numpy.testing import assert_allclose
 
 import shortlist
 from shortlist.errors import NotFoundError
-from testkit.servers import Server, serve, wait_for
-
-
-@dataclass
-class Model:
-    folder: Path
-    server: Server
-    client: shortlist.Client
-    ranker: object
-
-    def answers(self, **options):
-        """The version that answers, and the number of the bundle that its scores are from."""
-        ranking = self.client.rank(self.folder.name, self.ranker.x[:20], **options)
-        shifts = ranking.scores - self.ranker.scores[ranking.indices]
-        assert_allclose(shifts, round(shifts[0]), atol=1e-5)
-        return ranking.versions[self.folder.name], round(shifts[0])
-
-    def status(self):
-        return {v.version: v for v in self.client.status().versions if v.model == self.folder.name}
-
-    def reaches(self, version, state):
-        return wait_for(lambda: (v := self.status().get(version)) and v.state == state and v)
-
-    def route(self, text):
-        (self.folder / "routing.toml").write_text(text)
-
-
-@pytest.fixture(scope="module")
-def repository(tmp_path_factory):
-    root = tmp_path_factory.mktemp("repository")
-    with serve(root, "--poll-seconds", 0.05) as server, shortlist.Client(server.address) as client:
-        yield root, server, client
-
-
-@pytest.fixture
-def model(repository, ranker, publish, tmp_path):
-    root, server, client = repository
-    model = Model(root / tmp_path.name, server, client, ranker)
-    publish(model.folder / "1", 1)
-    model.reaches("1", "serving")
-    yield model
-    shutil.rmtree(model.folder, ignore_errors=True)
+from testkit.servers import serve, wait_for
+from tests.repository.served import Model
 
 
 def test_the_highest_number_serves_and_old_versions_are_retired(model, publish):
@@ -68,13 +27,16 @@ def test_the_highest_number_serves_and_old_versions_are_retired(model, publish):
     assert model.answers() == ("2", 2)
 
 
-def test_no_request_fails_or_mixes_versions_during_swaps(model, publish):
+def test_no_request_fails_or_mixes_versions_during_swaps(model, publish, ranker):
     stop, numbers = Event(), {str(version): 1 + (version - 1) % 3 for version in range(1, 9)}
 
     def ask():
-        answers = set()
+        answers = []
         while not stop.wait(0.002):
-            answers.add(model.answers())
+            for client in model.workers.clients:
+                ranking = client.rank(model.folder.name, ranker.x[:1])
+                version = ranking.versions[model.folder.name]
+                answers.append((version, round(ranking.scores[0] - ranker.scores[0])))
         return answers
 
     with ThreadPoolExecutor(1) as pool:
@@ -85,7 +47,8 @@ def test_no_request_fails_or_mixes_versions_during_swaps(model, publish):
                 model.reaches(version, "serving")
         finally:
             stop.set()
-    assert set() < asking.result() <= set(numbers.items())
+    assert set() < set(asking.result()) <= set(numbers.items())
+    assert asking.result() == sorted(asking.result()), "a worker answered with an earlier version"
 
 
 def test_a_half_copied_bundle_waits_until_it_is_whole(model, bundles):
@@ -174,8 +137,8 @@ def test_a_shadow_is_scored_and_never_answers(model, publish):
     model.reaches("3", "ready")
     assert [model.answers() for _ in range(5)] == [("1", 1)] * 5
     labels = {"model": model.folder.name, "version": "3"}
-    wait_for(lambda: model.server.metric("shortlist_shadow_requests_total", **labels) == 5)
-    assert model.server.metric("shortlist_shadow_gap_total", **labels) == pytest.approx(10)
+    wait_for(lambda: model.server.metric("shortlist_shadow_requests_total", **labels) == 10)
+    assert model.server.metric("shortlist_shadow_gap_total", **labels) == pytest.approx(20)
     assert model.server.metric("shortlist_version_requests_total", **labels) == 0
 
 
@@ -184,7 +147,7 @@ def test_a_pipeline_follows_its_models_and_keeps_the_versions_it_names(model, pu
         publish(model.folder / str(number), number)
     wait_for(lambda: set(model.status()) == {"2", "3"})
     name = model.folder.name
-    pipeline = Model(model.folder.with_name("cascade"), model.server, model.client, ranker)
+    pipeline = Model(model.folder.with_name("cascade"), model.workers, ranker)
     (pipeline.folder / "1").mkdir(parents=True)
     (pipeline.folder / "1" / "pipeline.toml").write_text(
         f'[[stage]]\nname = "a"\nmodel = "{name}"\nversion = 1\n'
@@ -202,7 +165,7 @@ def test_a_pipeline_follows_its_models_and_keeps_the_versions_it_names(model, pu
 def test_a_version_that_would_break_a_pipeline_is_not_promoted(model, ranker):
     import catboost
 
-    pipeline = Model(model.folder.with_name("fragile"), model.server, model.client, ranker)
+    pipeline = Model(model.folder.with_name("fragile"), model.workers, ranker)
     (pipeline.folder / "1").mkdir(parents=True)
     stage = f'[[stage]]\nmodel = "{model.folder.name}"\n'
     (pipeline.folder / "1" / "pipeline.toml").write_text(stage)
@@ -218,7 +181,7 @@ def test_a_version_that_would_break_a_pipeline_is_not_promoted(model, ranker):
 
 def test_a_retired_version_lets_go_of_its_tables(model, ranker):
     def mapped():
-        maps = psutil.Process(model.server.pid).memory_maps()
+        maps = psutil.Process(model.workers.pids[0]).memory_maps()
         return {Path(entry.path).parent for entry in maps if "/bundle/items/" in entry.path}
 
     if not hasattr(psutil.Process, "memory_maps"):

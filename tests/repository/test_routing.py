@@ -1,7 +1,6 @@
 import pytest
 
 from shortlist.errors import ModelError
-from shortlist.server.process.tuning import usable_cores
 from shortlist.server.repository.listing import scan
 from shortlist.server.repository.routing import Split, in_order, read_routing
 
@@ -46,10 +45,3 @@ def test_what_a_path_is_served_as(tmp_path, publish):
 
     assert names(tmp_path / "alone") == {"alone": ["1"]}
     assert names(tmp_path / "feed" / "3") == names(tmp_path) == {"feed": ["3"]}
-
-
-def test_a_containers_quota_limits_the_cores(tmp_path):
-    free = usable_cores(tmp_path)
-    for quota, cores in ("max 100000", free), ("50000 100000", 1), ("99900000 100000", free):
-        (tmp_path / "cpu.max").write_text(quota)
-        assert usable_cores(tmp_path) == cores

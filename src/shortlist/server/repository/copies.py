@@ -1,0 +1,170 @@
+"""The server's own copy of each version, made once for all workers by the one that leads.
+
+Workers open only these. So no write to the repository reaches a version that is being served, and
+a worker can restart while the repository is away.
+"""
+
+import json
+import os
+import shutil
+import tempfile
+import threading
+from collections.abc import Collection
+from contextlib import ExitStack, suppress
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO
+
+from shortlist.compiler.names import read_names
+from shortlist.errors import UnavailableError
+from shortlist.pipeline import PIPELINE_FILE, read_pipeline
+from shortlist.runtime.bundle import MANIFEST, copy_bundle, read_bundle
+from shortlist.schema import Schema
+from shortlist.server.process import tuning
+from shortlist.server.process.workspace import Workspace
+from shortlist.server.repository.compiling import compile_apart
+from shortlist.server.repository.jobs import Job, Jobs
+from shortlist.server.repository.listing import Snapshot
+from shortlist.server.repository.plan import Source
+from shortlist.server.telemetry import logs
+from shortlist.system.atomic import replacing
+
+NAMES = "names.json"
+"""Beside a copied bundle, what `--names` calls its inputs."""
+_BUNDLE, _INVENTORY = "bundle", "inventory"
+
+
+class Copies:
+    """Compiling has its own places among the jobs, so that no bundle waits for it."""
+
+    def __init__(self, work: Workspace, names: str | None, ended: threading.Event) -> None:
+        self._work, self._names = work, names
+        self._copying, self._compiling = Jobs[Path](ended), Jobs[Path](ended)
+        self._reading = Jobs[Schema](ended)
+        self._held: dict[Source, dict[str, BinaryIO]] = {}
+
+    def find(self, source: Source) -> Path | None:
+        """The bundle's folder or the pipeline's file, if all of the copy is there."""
+        place = self._work.folder / source.key
+        with suppress(OSError):
+            names = (place / _INVENTORY).read_text().splitlines()
+            if all((place / name).exists() for name in names):
+                return place / (PIPELINE_FILE if PIPELINE_FILE in names else _BUNDLE)
+        return None
+
+    def hold(self, source: Source) -> None:
+        """Keep the copy's files open, so that it can be made again if they are deleted."""
+        place = self._work.folder / source.key
+        with suppress(OSError), ExitStack() as stack:
+            names = (place / _INVENTORY).read_text().splitlines()
+            files = {name: stack.enter_context((place / name).open("rb")) for name in names}
+            self._held[source] = files
+            stack.pop_all()
+
+    def release(self, source: Source) -> None:
+        for file in self._held.pop(source, {}).values():
+            file.close()
+
+    def is_pipeline(self, source: Source) -> bool:
+        return (self._work.folder / source.key / PIPELINE_FILE).exists()
+
+    def failure(self, source: Source) -> str:
+        return self._copying.get(source).reason or self._compiling.get(source).reason
+
+    def make(self, source: Source, most: int, *, urgent: bool, gently: bool) -> None:
+        """Start on the copy, if that is due. Work done `gently` gives way to serving."""
+        if self._copying.is_due(source) and self._compiling.is_due(source):
+            jobs = (
+                self._compiling
+                if source not in self._held and _needs_compiling(source)
+                else self._copying
+            )
+            jobs.start(source, partial(self._make, source, gently), most, urgent)
+
+    def notice_losses(self, sources: Collection[Source]) -> None:
+        """Something may have cleaned the temporary folder."""
+        for source in sources:
+            for jobs in self._copying, self._compiling:
+                job = jobs.get(source)
+                if job.result is not None and not job.running and self.find(source) is None:
+                    logs.warning("copy_lost", model=source.model, version=source.version)
+                    job.result, job.due = None, 0.0
+
+    def keep_only(self, sources: Collection[Source], inspected: Collection[Source]) -> None:
+        self._reading.keep_only(inspected)
+        for place in *self._copying.keep_only(sources), *self._compiling.keep_only(sources):
+            shutil.rmtree(place, ignore_errors=True)
+
+    def sweep(self, sources: Collection[Source]) -> None:
+        """Remove what an earlier leader left."""
+        keys = {source.key for source in sources}
+        for place in self._work.folder.glob("*/"):
+            if place.name not in keys:
+                shutil.rmtree(place, ignore_errors=True)
+
+    def on_first_try(self) -> bool:
+        return self._copying.on_first_try() or self._compiling.on_first_try()
+
+    def schema(self, source: Source, most: int) -> Job[Schema]:
+        """Of a version that need not be loaded."""
+        if self._reading.is_due(source):
+            self._reading.start(source, partial(self._read_schema, source), most, False)
+        return self._reading.get(source)
+
+    def _read_schema(self, source: Source, job: Job[Schema]) -> Schema:
+        if not _needs_compiling(source):
+            return read_bundle(source.snapshot.path).schema
+        with tempfile.TemporaryDirectory(dir=self._work.folder) as folder:
+            compile_apart(source.snapshot.path, Path(folder, _BUNDLE), None, job.unwanted)
+            return read_bundle(Path(folder, _BUNDLE)).schema
+
+    def _make(self, source: Source, gently: bool, job: Job[Path]) -> Path:
+        place = self._work.folder / source.key
+        if self.find(source) is not None:
+            return place
+        if gently:
+            tuning.give_way()
+        self._work.claim()
+        with replacing(place, durable=False) as new:
+            new.mkdir()
+            if held := self._held.get(source):
+                _restore(held, new)
+            else:
+                _check_unchanged(source)
+                try:
+                    self._fetch(source.snapshot.path, new, job)
+                finally:
+                    _check_unchanged(source)
+            names = [str(file.relative_to(new)) for file in new.rglob("*") if file.is_file()]
+            (new / _INVENTORY).write_text("\n".join(names))
+        return place
+
+    def _fetch(self, path: Path, new: Path, job: Job[Path]) -> None:
+        names = read_names(self._names)
+        if (path / MANIFEST).exists():
+            copy_bundle(path, new / _BUNDLE, list(self._work.folder.glob(f"[!.]*/{_BUNDLE}")))
+            if names:
+                (new / NAMES).write_text(json.dumps(names))
+        elif (path / PIPELINE_FILE).exists():
+            read_pipeline(path / PIPELINE_FILE)
+            shutil.copyfile(path / PIPELINE_FILE, new / PIPELINE_FILE)
+        else:
+            compile_apart(path, new / _BUNDLE, names, job.unwanted)
+
+
+def _restore(files: dict[str, BinaryIO], folder: Path) -> None:
+    for name, file in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        with (folder / name).open("wb") as target:
+            file.seek(0)
+            shutil.copyfileobj(file, target)
+
+
+def _needs_compiling(source: Source) -> bool:
+    path = source.snapshot.path
+    return not any(os.access(path / name, os.F_OK) for name in (MANIFEST, PIPELINE_FILE))
+
+
+def _check_unchanged(source: Source) -> None:
+    if Snapshot.of(source.snapshot.path) != source.snapshot:
+        raise UnavailableError(f"{source.snapshot.path} changed while it was read")
