@@ -12,6 +12,7 @@ from shortlist.server.admission.costs import Costs
 from shortlist.server.repository.plan import Source, VersionStatus
 from shortlist.server.repository.routing import Routing, in_order
 from shortlist.server.telemetry.meters import Meter
+from shortlist.server.triton.config import TritonConfig
 
 __all__ = ["Catalog", "Route", "Version", "VersionStatus"]
 
@@ -41,6 +42,7 @@ class Route:
     versions: Mapping[str, Version]
     routing: Routing
     default: Version
+    triton: TritonConfig | None = None
 
     def find(self, name: str) -> Version:
         found = self.versions.get(self.routing.version(name))

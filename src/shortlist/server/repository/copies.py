@@ -15,6 +15,7 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
+from shortlist.compiler.folders import NAMES_FILE
 from shortlist.compiler.names import read_names
 from shortlist.errors import UnavailableError
 from shortlist.pipeline import PIPELINE_FILE, read_pipeline
@@ -115,7 +116,7 @@ class Copies:
         if not _needs_compiling(source):
             return read_bundle(source.snapshot.path).schema
         with tempfile.TemporaryDirectory(dir=self._work.folder) as folder:
-            compile_apart(source.snapshot.path, Path(folder, _BUNDLE), None, job.unwanted)
+            _compile(source, Path(folder, _BUNDLE), None, job.unwanted)
             return read_bundle(Path(folder, _BUNDLE)).schema
 
     def _make(self, source: Source, gently: bool, job: Job[Path]) -> Path:
@@ -132,15 +133,15 @@ class Copies:
             else:
                 _check_unchanged(source)
                 try:
-                    self._fetch(source.snapshot.path, new, job)
+                    self._fetch(source, new, job)
                 finally:
                     _check_unchanged(source)
             names = [str(file.relative_to(new)) for file in new.rglob("*") if file.is_file()]
             (new / _INVENTORY).write_text("\n".join(names))
         return place
 
-    def _fetch(self, path: Path, new: Path, job: Job[Path]) -> None:
-        names = read_names(self._names)
+    def _fetch(self, source: Source, new: Path, job: Job[Path]) -> None:
+        path, names = source.snapshot.path, read_names(self._names)
         if (path / MANIFEST).exists():
             copy_bundle(path, new / _BUNDLE, list(self._work.folder.glob(f"[!.]*/{_BUNDLE}")))
             if names:
@@ -149,7 +150,16 @@ class Copies:
             read_pipeline(path / PIPELINE_FILE)
             shutil.copyfile(path / PIPELINE_FILE, new / PIPELINE_FILE)
         else:
-            compile_apart(path, new / _BUNDLE, names, job.unwanted)
+            _compile(source, new / _BUNDLE, names, job.unwanted)
+
+
+def _compile(
+    source: Source, bundle: Path, names: tuple[str, ...] | None, unwanted: threading.Event
+) -> None:
+    folder = source.snapshot.path
+    if source.file and (folder / NAMES_FILE).exists():
+        names = read_names(folder / NAMES_FILE)
+    compile_apart(folder / source.file, bundle, names, unwanted)
 
 
 def _restore(files: dict[str, BinaryIO], folder: Path) -> None:

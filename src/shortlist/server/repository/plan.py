@@ -9,6 +9,7 @@ from typing import Literal
 from shortlist.server.repository.listing import Snapshot
 from shortlist.server.repository.observer import LastGood
 from shortlist.server.repository.routing import Routing
+from shortlist.server.triton.config import TritonConfig
 
 State = Literal["serving", "ready", "loading", "failed"]
 
@@ -29,6 +30,8 @@ class Source:
     model: str
     version: str
     snapshot: Snapshot
+    file: str = ""
+    """The model's file in the folder, if a Triton configuration picks one."""
 
     @cached_property
     def key(self) -> str:
@@ -38,6 +41,7 @@ class Source:
 @dataclass(frozen=True)
 class ModelPlan:
     routing_file: LastGood[Routing] = field(default_factory=LastGood)
+    triton_file: LastGood[TritonConfig] = field(default_factory=LastGood)
     routing: Routing = field(default_factory=Routing)
     """The file's routing, as far as the versions that it names are loaded."""
     default: str = ""

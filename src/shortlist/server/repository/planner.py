@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 from shortlist.errors import ModelError
 from shortlist.pipeline import PIPELINE_FILE
@@ -17,10 +18,13 @@ from shortlist.server.repository.loader import Loader
 from shortlist.server.repository.observer import LastGood, Observer
 from shortlist.server.repository.plan import ModelPlan, Plan, Source, WorkerReport
 from shortlist.server.repository.policy import Decision, Outcome
-from shortlist.server.repository.routing import ROUTING_FILE, Routing, read_routing
+from shortlist.server.repository.routing import ROUTING_FILE, read_routing
 from shortlist.server.settings import Settings
 from shortlist.server.telemetry import logs
+from shortlist.server.triton.config import CONFIG_FILE, read_config
 from shortlist.system.cores import usable_cores
+
+T = TypeVar("T")
 
 _SETTLE_SECONDS = 0.2
 _PATIENCE_SECONDS = 10.0
@@ -64,8 +68,8 @@ class Planner:
                 needed[model].add(version)
         listings = dict.fromkeys(self._plan.models, Listing()) | listings
         for name in sorted(listings, key=lambda name: _has_pipeline(listings[name])):
-            listing, before = listings[name], self._model(name)
-            before = replace(before, routing_file=self._routing(name, before, listing))
+            listing = listings[name]
+            before = self._read_files(name, listing)
             decision = Decision(name, before, listing, self.observer, self)
             self._change(name, decision.plan(self._settings.keep_versions, needed[name]))
         self._finish()
@@ -142,15 +146,23 @@ class Planner:
             logs.warning(event, **fields)
         self._trouble = event
 
-    def _routing(self, model: str, before: ModelPlan, listing: Listing) -> LastGood[Routing]:
-        """To lose the pin undoes a rollback, so that takes as long as any other removal."""
-        last, path = before.routing_file, listing.files.get(ROUTING_FILE)
-        new = self.observer.follow(last, path, read_routing) if path else LastGood(known=True)
-        pinned = [bool(file.value and file.value.default) for file in (last, new)]
-        if (last.snapshot and not path) or pinned == [True, False]:
-            meant = listing.versions and self.observer.removed(model, "/routing")
-            return new if meant else last
-        return new
+    def _read_files(self, model: str, listing: Listing) -> ModelPlan:
+        """The model's plan with its files as they now stand. An empty folder removes none."""
+        before, observer = self._model(model), self.observer
+
+        def follow(last: LastGood[T], name: str, read: Callable[[Path], T]) -> LastGood[T]:
+            if name in listing.files:
+                return observer.follow(last, listing.files[name], read)
+            gone = not last.snapshot or (listing.versions and observer.removed(model, name))
+            return LastGood(known=True) if gone else last
+
+        routing = follow(before.routing_file, ROUTING_FILE, read_routing)
+        # Losing the pin undoes a rollback, and a file that is cut short can look like that.
+        pin, new = before.routing_file.value, routing.value
+        if pin and pin.default and new and not new.default and not observer.removed(model, "/pin"):
+            routing = before.routing_file
+        triton = follow(before.triton_file, CONFIG_FILE, read_config)
+        return replace(before, routing_file=routing, triton_file=triton)
 
     def _change(self, name: str, after: ModelPlan | None) -> None:
         before = self._plan.models.get(name)

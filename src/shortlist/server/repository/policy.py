@@ -1,5 +1,6 @@
 """Decides for one model which versions are loaded, which is the default, and why others are not."""
 
+import os
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ from shortlist.server.repository.listing import Listing
 from shortlist.server.repository.observer import Observer
 from shortlist.server.repository.plan import ModelPlan, Source, State, VersionStatus
 from shortlist.server.repository.routing import ROUTING_FILE, Routing, in_order
+from shortlist.server.triton.config import CONFIG_FILE
 
 COMPARED_AT_START = 5
 """With no version in use to compare with, how many of the highest are checked for their order."""
@@ -47,7 +49,9 @@ class Decision:
         self._model, self._before, self._listing = model, before, listing
         self._observer, self._loads = observer, loads
         self._routing = before.routing_file.value or Routing()
-        self._present = in_order({*listing.versions, *filter(self._lingers, before.served)})[::-1]
+        self._triton = before.triton_file.value
+        present = in_order({*listing.versions, *filter(self._lingers, before.served)})[::-1]
+        self._present = self._triton.allowed(present) if self._triton else present
         self._wanted: dict[str, Source] = {}
         self._loading: dict[str, Source] = {}
         self._reasons: dict[str, str] = {}
@@ -55,15 +59,15 @@ class Decision:
     def plan(self, keep: int, needed: Collection[str]) -> ModelPlan:
         """`keep` of the highest versions stay loaded, with those in `needed` by pipelines."""
         before, routing = self._before, self._routing
-        if problem := before.routing_file.problem:
-            self._reasons[ROUTING_FILE] = problem
-        if not before.routing_file.known:
+        files = {ROUTING_FILE: before.routing_file.problem, CONFIG_FILE: before.triton_file.problem}
+        self._reasons |= {name: problem for name, problem in files.items() if problem}
+        if not (before.routing_file.known and before.triton_file.known):
             return self._completed(before)
         for name in routing.named().difference(self._present):
             self._reasons[name] = f"{ROUTING_FILE} names this version, but its folder is not there"
         pinned = self._get(routing.version(routing.default)) if routing.default else None
         urgent = next(iter(self._loading.values()), None)
-        served = self._highest(keep)
+        served = self._highest(max(keep, self._triton.keep if self._triton else 0))
         default = self._default([pinned] if routing.default else self._unpinned())
         if default is None and before.default not in self._present:
             urgent = urgent or next(iter(self._loading.values()), None)
@@ -97,13 +101,17 @@ class Decision:
         return name in versions or not versions or not self._observer.removed(self._model, name)
 
     def _source(self, name: str) -> Source:
-        return Source(self._model, name, self._observer.snapshot(self._listing.versions[name]))
+        path, file = self._listing.versions[name], self._triton.file if self._triton else ""
+        file = file if file and os.path.isfile(path / file) else ""  # noqa: PTH113
+        return Source(self._model, name, self._observer.snapshot(path), file)
 
     def _get(self, name: str, *, start: bool = True) -> Source | None:
         """The folder's content if that is good, or else what was loaded from it before."""
         served = self._before.served.get(name)
+        if name not in self._present:
+            return None
         if name not in self._listing.versions:
-            return served if name in self._present else None
+            return served
         source = self._source(name)
         if source == served or not (start or served or source in self._before.wanted):
             return served
@@ -121,7 +129,7 @@ class Decision:
             return served
         return source
 
-    def _highest(self, keep: int) -> dict[str, Source]:
+    def _highest(self, keep: float) -> dict[str, Source]:
         found: dict[str, Source] = {}
         coming = 0
         for name in self._present:

@@ -172,7 +172,8 @@ class Repository:
                     if name in self._catalog.routes:
                         routes[name] = self._catalog.routes[name]
                 elif model.default:
-                    routes[name] = Route(versions, model.routing, versions[model.default])
+                    default, triton = versions[model.default], model.triton_file.value
+                    routes[name] = Route(versions, model.routing, default, triton)
             if routes != self._catalog.routes:
                 self._catalog = Catalog(routes)
             self._adopted, self._missing = changes, missing

@@ -8,6 +8,7 @@ from shortlist.monitoring import CounterMetric
 from shortlist.monitoring.board import BOARD, Lifetime
 from shortlist.results import Scores
 from shortlist.server.telemetry import logs
+from shortlist.server.telemetry.agreement import Agreement
 
 _REFUSALS: dict[type[BaseException], str] = {
     errors.TooLargeError: "too_large",
@@ -30,9 +31,11 @@ OK = 0
 DOCUMENTS, FRESH, UNKNOWN, FLAGGED, QUEUE = range(len(STATUSES), len(STATUSES) + 5)
 SUM = len(BOUNDS) + 1
 COMPUTE = QUEUE + SUM + 1
-ANSWERED, SHADOWED, SHADOW_FAILED, SHADOW_SKIPPED, SHADOW_GAP, _SLOTS = range(
-    COMPUTE + SUM + 1, COMPUTE + SUM + 7
-)
+_SHADOW = COMPUTE + SUM + 1
+SHADOWED, SHADOW_FAILED, SHADOW_SKIPPED, SHADOW_GAP = range(_SHADOW, _SHADOW + 4)
+COMPARED, OVERLAP, CORRELATION, ANSWERED, _SLOTS = range(_SHADOW + 4, _SHADOW + 9)
+_FADING = 0.999
+"""Each comparison with a shadow lowers the weight of those before, so about 1,000 count."""
 
 _DOCUMENTS = CounterMetric("documents", "Candidates scored.", "model")
 _FRESH = CounterMetric("fresh_profiles", "Ids scored from a profile in the request.", "model")
@@ -76,6 +79,15 @@ class Meter:
         status = status_of(error)
         self.slots[STATUSES.index(status)] += 1
         logs.debug("call_refused", status=status, reason=str(error))
+
+    def shadowed(self, agreement: Agreement) -> None:
+        slots = self.slots
+        if agreement.overlap is not None and agreement.correlation is not None:
+            slots[COMPARED] = _FADING * slots[COMPARED] + 1
+            slots[OVERLAP] = _FADING * slots[OVERLAP] + agreement.overlap
+            slots[CORRELATION] = _FADING * slots[CORRELATION] + agreement.correlation
+        slots[SHADOW_GAP] += agreement.gap
+        slots[SHADOWED] += 1
 
     def close(self) -> None:
         BOARD.close(self._key)

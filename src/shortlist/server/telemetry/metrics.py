@@ -27,6 +27,10 @@ _OF_LOADED_VERSIONS = {
     "shadow_skipped": (meters.SHADOW_SKIPPED, "Shadow requests left out for lack of time."),
     "shadow_gap": (meters.SHADOW_GAP, "Sum of mean absolute differences from served scores."),
 }
+_OF_SHADOWS = {
+    "shadow_top_overlap": (meters.OVERLAP, "Share of the served top 10 in the shadow's top 10."),
+    "shadow_rank_correlation": (meters.CORRELATION, "Spearman's, with the served ranking."),
+}
 
 
 class Metrics(Collector):
@@ -106,3 +110,9 @@ def _of_versions(totals: Mapping[Key, Total]) -> Iterator[Metric]:
             if total.holders:
                 family.add_metric(labels, total.values[slot])
         yield family
+    for name, (slot, text) in _OF_SHADOWS.items():
+        gauge = GaugeMetricFamily(f"shortlist_{name}", text, labels=names)
+        for labels, total in versions.items():
+            if total.holders and (weight := total.values[meters.COMPARED]):
+                gauge.add_metric(labels, total.values[slot] / weight)
+        yield gauge

@@ -4,19 +4,20 @@ import asyncio
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from shortlist.errors import OverloadedError
-from shortlist.inputs.frame import Array
 from shortlist.inputs.request import Request
 from shortlist.results import Scores
 from shortlist.server.admission.scheduler import Scheduler
 from shortlist.server.repository.catalog import Catalog, Version
 from shortlist.server.telemetry import logs
-from shortlist.server.telemetry.meters import SHADOW_FAILED, SHADOW_GAP, SHADOW_SKIPPED, SHADOWED
+from shortlist.server.telemetry.agreement import compare
+from shortlist.server.telemetry.meters import SHADOW_FAILED, SHADOW_SKIPPED
 
 if TYPE_CHECKING:
     from shortlist.server.live_features import Live
+
+_INLINE_SCORES = 1000
+"""More are compared on a thread, so that callers do not wait behind the sorting."""
 
 
 class Shadows:
@@ -42,6 +43,10 @@ class Shadows:
             if self._live is not None:
                 request, _ = await self._live.fill(request, scorer)
             scores, _, _ = await self._scheduler.spare(scorer, request, version.costs)
+            if scores.values.size <= _INLINE_SCORES:
+                agreement = compare(scores, served)
+            else:
+                agreement = await asyncio.to_thread(compare, scores, served)
         except OverloadedError:
             counts[SHADOW_SKIPPED] += 1
         except Exception as error:
@@ -50,12 +55,4 @@ class Shadows:
                 logs.warning("shadow_failed", model=model, version=name, reason=str(error))
             counts[SHADOW_FAILED] += 1
         else:
-            counts[SHADOW_GAP] += _mean_gap(scores.values, served.values)
-            counts[SHADOWED] += 1
-
-
-def _mean_gap(ours: Array, theirs: Array) -> float:
-    if ours.shape != theirs.shape:
-        return 0.0
-    both = np.isfinite(ours) & np.isfinite(theirs)
-    return float(np.abs(ours[both] - theirs[both]).mean()) if both.any() else 0.0
+            version.meter.shadowed(agreement)

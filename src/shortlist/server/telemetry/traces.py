@@ -56,6 +56,7 @@ class Tracer:
     def _start(self, call: Call, arrived: float, status: str) -> trace.Span:
         attributes: dict[str, str | int] = {
             "shortlist.model": call.model[:128],
+            "shortlist.request_id": call.request.request_id or "",
             "shortlist.candidates": call.request.rows,
             "shortlist.status": status,
         }

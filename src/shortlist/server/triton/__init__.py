@@ -1,0 +1,1 @@
+"""Serves a Triton repository as it is: reads `config.pbtxt`, and shapes replies as it says."""
