@@ -42,6 +42,7 @@ class Supervisor:
                 await tending
         finally:
             # Connections would pile up on a listening socket that only we still hold.
+            self._ports.grpc.close()
             self._ports.http.close()
             await asyncio.gather(*map(self._stop, self._children))
 

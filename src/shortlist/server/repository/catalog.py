@@ -28,12 +28,6 @@ class Version:
     meter: Meter
     costs: Costs = field(default_factory=lambda: Costs({}))
 
-    @property
-    def counts(self) -> "memoryview[float]":
-        return self.meter.slots
-
-    model_counts = counts
-
 
 @dataclass(frozen=True)
 class Route:

@@ -30,6 +30,10 @@ def configure(level: str) -> None:
     _logger.setLevel(level.upper())
 
 
+def debugging() -> bool:
+    return _logger.isEnabledFor(logging.DEBUG)
+
+
 def debug(event: str, **fields: object) -> None:
     _logger.debug(event, extra={"fields": fields})
 

@@ -1,6 +1,7 @@
 """Counts the requests that a served version answers or refuses."""
 
 from bisect import bisect_left
+from functools import cache
 
 from shortlist import errors
 from shortlist.inputs.request import Request
@@ -28,12 +29,12 @@ BOUNDS = tuple(float(f"{step}e{power}") for power in range(-5, 1) for step in (1
 
 # A version's record: a count for each status, then these. A histogram is its buckets, then its sum.
 OK = 0
-DOCUMENTS, FRESH, UNKNOWN, FLAGGED, QUEUE = range(len(STATUSES), len(STATUSES) + 5)
+QUEUE = len(STATUSES)
 SUM = len(BOUNDS) + 1
 COMPUTE = QUEUE + SUM + 1
 _SHADOW = COMPUTE + SUM + 1
 SHADOWED, SHADOW_FAILED, SHADOW_SKIPPED, SHADOW_GAP = range(_SHADOW, _SHADOW + 4)
-COMPARED, OVERLAP, CORRELATION, ANSWERED, _SLOTS = range(_SHADOW + 4, _SHADOW + 9)
+COMPARED, OVERLAP, CORRELATION, _SLOTS = range(_SHADOW + 4, _SHADOW + 8)
 _FADING = 0.999
 """Each comparison with a shadow lowers the weight of those before, so about 1,000 count."""
 
@@ -45,7 +46,12 @@ _FLAGS = CounterMetric("reply_flags", "Replies that carried each flag.", "model"
 
 
 def status_of(error: BaseException) -> str:
-    return next(status for kind, status in _REFUSALS.items() if isinstance(error, kind))
+    return STATUSES[_slot_of(type(error))]
+
+
+@cache
+def _slot_of(error: type[BaseException]) -> int:
+    return next(slot for slot, kind in enumerate(_REFUSALS, 1) if issubclass(error, kind))
 
 
 class Meter:
@@ -76,9 +82,9 @@ class Meter:
                 _FLAGS.add(1, self._model, flag)
 
     def refused(self, error: BaseException) -> None:
-        status = status_of(error)
-        self.slots[STATUSES.index(status)] += 1
-        logs.debug("call_refused", status=status, reason=str(error))
+        self.slots[_slot_of(type(error))] += 1
+        if logs.debugging():
+            logs.debug("call_refused", status=status_of(error), reason=str(error))
 
     def shadowed(self, agreement: Agreement) -> None:
         slots = self.slots

@@ -12,7 +12,7 @@ from prometheus_client.registry import Collector
 
 from shortlist.monitoring.board import BOARD, KEPT_SECONDS, Key, Total
 from shortlist.server.repository.plan import VersionStatus
-from shortlist.server.telemetry import counters, meters, process_metrics
+from shortlist.server.telemetry import meters, process_metrics
 
 _RETIRED_SHOWN = 10
 """How many of a model's retired versions keep their series for a while, for the last scrapes."""
@@ -36,8 +36,8 @@ _OF_SHADOWS = {
 class Metrics(Collector):
     """A worker counts as up from when it makes this."""
 
-    def __init__(self, *given: object) -> None:
-        self._status: Callable[[], list[VersionStatus]] = given[-1]  # type: ignore[assignment]
+    def __init__(self, status: Callable[[], list[VersionStatus]]) -> None:
+        self._status = status
         process_metrics.announce_worker()
 
     def text(self) -> bytes:
@@ -48,7 +48,7 @@ class Metrics(Collector):
         return process_metrics.usage().cpu_seconds
 
     def collect(self) -> Iterator[Metric]:
-        totals = dict(sorted(counters.moved(BOARD.totals()).items()))
+        totals = dict(sorted(BOARD.totals().items()))
         yield from _of_versions(totals)
         yield from _declared(totals)
         states = GaugeMetricFamily(

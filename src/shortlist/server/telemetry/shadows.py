@@ -2,26 +2,23 @@
 
 import asyncio
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from shortlist.errors import OverloadedError
 from shortlist.inputs.request import Request
 from shortlist.results import Scores
 from shortlist.server.admission.scheduler import Scheduler
+from shortlist.server.extras import LiveInputs
 from shortlist.server.repository.catalog import Catalog, Version
 from shortlist.server.telemetry import logs
 from shortlist.server.telemetry.agreement import compare
 from shortlist.server.telemetry.meters import SHADOW_FAILED, SHADOW_SKIPPED
-
-if TYPE_CHECKING:
-    from shortlist.server.live_features import Live
 
 _INLINE_SCORES = 1000
 """More are compared on a thread, so that callers do not wait behind the sorting."""
 
 
 class Shadows:
-    def __init__(self, scheduler: Scheduler, live: "Live | None") -> None:
+    def __init__(self, scheduler: Scheduler, live: LiveInputs | None) -> None:
         self._scheduler, self._live = scheduler, live
         self._tasks: set[asyncio.Task[None]] = set()
 
