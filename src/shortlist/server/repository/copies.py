@@ -9,7 +9,7 @@ import os
 import shutil
 import tempfile
 import threading
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
@@ -21,7 +21,6 @@ from shortlist.errors import UnavailableError
 from shortlist.pipeline import PIPELINE_FILE, read_pipeline
 from shortlist.runtime.bundle import MANIFEST, copy_bundle, read_bundle
 from shortlist.schema import Schema
-from shortlist.server.process import tuning
 from shortlist.server.process.workspace import Workspace
 from shortlist.server.repository.compiling import compile_apart
 from shortlist.server.repository.jobs import Job, Jobs
@@ -29,6 +28,7 @@ from shortlist.server.repository.listing import Snapshot
 from shortlist.server.repository.plan import Source
 from shortlist.server.telemetry import logs
 from shortlist.system.atomic import replacing
+from shortlist.system.cores import give_way
 
 NAMES = "names.json"
 """Beside a copied bundle, what `--names` calls its inputs."""
@@ -42,7 +42,7 @@ class Copies:
         self._work, self._names = work, names
         self._copying, self._compiling = Jobs[Path](ended), Jobs[Path](ended)
         self._reading = Jobs[Schema](ended)
-        self._held: dict[Source, dict[str, BinaryIO]] = {}
+        self._held: dict[Source, Mapping[str, BinaryIO]] = {}
 
     def find(self, source: Source) -> Path | None:
         """The bundle's folder or the pipeline's file, if all of the copy is there."""
@@ -124,7 +124,7 @@ class Copies:
         if self.find(source) is not None:
             return place
         if gently:
-            tuning.give_way()
+            give_way()
         self._work.claim()
         with replacing(place, durable=False) as new:
             new.mkdir()
@@ -162,7 +162,7 @@ def _compile(
     compile_apart(folder / source.file, bundle, names, unwanted)
 
 
-def _restore(files: dict[str, BinaryIO], folder: Path) -> None:
+def _restore(files: Mapping[str, BinaryIO], folder: Path) -> None:
     for name, file in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         with (folder / name).open("wb") as target:

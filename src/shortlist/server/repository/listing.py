@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from shortlist.compiler.folders import is_model_folder
+from shortlist.compiler.text import is_text_model
 from shortlist.errors import ModelError
 from shortlist.pipeline import PIPELINE_FILE
 from shortlist.runtime.bundle import MANIFEST
@@ -49,7 +50,8 @@ class Listing:
 
 
 def is_lone_model(path: Path) -> bool:
-    return path.is_file() or (path / MANIFEST).exists() or is_model_folder(path)
+    whole = (path / MANIFEST).exists() or is_model_folder(path) or is_text_model(path)
+    return whole or path.is_file()
 
 
 def scan(path: Path) -> dict[str, Listing]:

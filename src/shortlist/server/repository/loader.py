@@ -16,16 +16,17 @@ from shortlist.results import Scorer
 from shortlist.runtime.model import Model
 from shortlist.schema import Description
 from shortlist.server.admission.costs import Costs
-from shortlist.server.process import tuning
 from shortlist.server.repository.catalog import Catalog, Version
 from shortlist.server.repository.copies import NAMES, Copies
 from shortlist.server.repository.jobs import Job, Jobs
 from shortlist.server.repository.plan import Source
 from shortlist.server.telemetry import logs
 from shortlist.server.telemetry.meters import Meter
+from shortlist.system.cores import give_way
 
 _WARM_ROWS = (1, 16, 128)
-_WARM_SECONDS = 0.02
+_WARM_SECONDS = 0.005
+"""Once a request takes this long, no larger one is made up."""
 _AT_ONCE = 2
 
 Members = tuple[tuple[str, str], ...]
@@ -89,7 +90,7 @@ class Loader:
         _: Job[Version],
     ) -> Version:
         if gently:
-            tuning.give_way()
+            give_way()
         content = self._open(source, copy)
         if isinstance(content, Pipeline):
             self.members[source], self._tried_with[source] = tuple(content.models), catalog

@@ -142,16 +142,15 @@ class Decision:
         return found
 
     def _unpinned(self) -> Iterator[Source | None]:
-        """The versions that may be the default, best first. One on trial is never promoted."""
+        """The candidates for the default, best first. A new model waits for its highest."""
         before, waiting = self._before, False
         if before.routing_file.problem:
             return  # The file may be meant to keep a new version back.
-        for name in self._present:
-            if name not in self._routing.on_trial():
-                yield self._get(name, start=not waiting)
-                waiting |= name in self._loading
-                if waiting and not before.default:
-                    return
+        for name in self._routing.defaults(self._present):
+            yield self._get(name, start=not waiting)
+            waiting |= name in self._loading
+            if waiting and not before.default:
+                return
 
     def _default(self, candidates: Iterable[Source | None]) -> Source | None:
         before = self._before
@@ -175,7 +174,7 @@ class Decision:
 
     def _established(self) -> tuple[Source | None, bool]:
         """The version whose order a server would have now, had it followed the last few."""
-        names = [name for name in self._present if name not in self._routing.on_trial()]
+        names = self._routing.defaults(self._present)
         sources = [self._source(name) for name in names[:COMPARED_AT_START]][::-1]
         finals = [self._schema(source)[1] for source in sources]
         if not all(finals):

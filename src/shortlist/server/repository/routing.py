@@ -68,6 +68,12 @@ class Routing(_Table):
         off = [key for key, s in splits.items() if s and self.version(s.version) not in loaded]
         return self.model_copy(update={**dict.fromkeys(off), "labels": {**self.labels, **labels}})
 
+    def defaults(self, versions: Collection[str]) -> list[str]:
+        """The versions that may be the default, best first. One on trial is never promoted."""
+        if self.default:
+            return [self.version(self.default)]
+        return in_order(set(versions) - self.on_trial())[::-1]
+
 
 def in_order(versions: Iterable[str]) -> list[str]:
     """Runs of digits compare as numbers, so that 10 follows 9 and v1.10 follows v1.9."""

@@ -1,7 +1,6 @@
 """Counts the requests that a served version answers or refuses."""
 
 from bisect import bisect_left
-from functools import cache
 
 from shortlist import errors
 from shortlist.inputs.request import Request
@@ -23,6 +22,7 @@ _REFUSALS: dict[type[BaseException], str] = {
     Exception: "error",
     BaseException: "cancelled",
 }
+_SLOTS_OF_ERRORS: dict[type[BaseException], int] = {}
 STATUSES = ("ok", *_REFUSALS.values())
 BOUNDS = tuple(float(f"{step}e{power}") for power in range(-5, 1) for step in (1, 2.5, 5))
 """Of the histograms' buckets, in seconds."""
@@ -49,9 +49,11 @@ def status_of(error: BaseException) -> str:
     return STATUSES[_slot_of(type(error))]
 
 
-@cache
 def _slot_of(error: type[BaseException]) -> int:
-    return next(slot for slot, kind in enumerate(_REFUSALS, 1) if issubclass(error, kind))
+    if error not in _SLOTS_OF_ERRORS:
+        kinds = enumerate(_REFUSALS, 1)
+        _SLOTS_OF_ERRORS[error] = next(slot for slot, kind in kinds if issubclass(error, kind))
+    return _SLOTS_OF_ERRORS[error]
 
 
 class Meter:
