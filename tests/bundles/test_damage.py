@@ -41,7 +41,8 @@ def test_any_damaged_file_is_named_before_it_is_used(bundle, catalogue, damage):
         with pytest.raises(ModelError, match=path.name):
             model = shortlist.load(bundle)
             model.score(catalogue.live(1), ids=[70], user="u3")
-            model.attributes(["clicks"], as_ids([70]))
+            model.attributes(["clicks", "length"], as_ids([70]))
+            shortlist.update(bundle, bundle, users={"user_id": ["u3"], "query_len": [0]})
         path.write_bytes(data)
 
 

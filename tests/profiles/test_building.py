@@ -129,14 +129,16 @@ def test_options_that_do_not_fit(catalogue, tmp_path):
         ({"items": {"item_id": [1], "title": ["x"]}}, "no column of the items table"),
         ({"items": {**items, "query_len": [1, 2]}}, "'query_len' is in both"),
         ({"items": {**items, "item_id": [1.5, 2.5]}}, "integers or strings"),
-        ({"items": save({**items, "item_id": [1.0, 2.0]}, tmp_path / "a.csv")}, "like 7.0"),
+        (
+            {"items": save({**items, "item_id": ["1.0", f"{2**60}.0"]}, tmp_path / "a.csv")},
+            "lost digits",
+        ),
         ({"items": tmp_path / "absent.csv"}, "absent.csv"),
         ({"context": ["hour"]}, "'hour'"),
         ({"users": None, "default_user": {"query_len": 1}}, "needs a table of users"),
         ({"default_item": {"clicks": 1}}, "default item: .*'freshness', 'length'"),
         ({"default_item": pa.table(items)}, "default item: expected one row, found 2"),
         ({"attributes": ["author"]}, "expected a column 'author'"),
-        ({"items": {**items, "title": ["a", "b"]}, "attributes": ["title"]}, "found text"),
         ({"int8": True}, "only for an ONNX"),
     ]:
         with pytest.raises(InputError, match=message):
@@ -150,6 +152,23 @@ def test_attributes_of_a_csv_file(catalogue, tmp_path):
     model = catalogue.compile(tmp_path / "bundle", items=items, attributes=names)
     columns, _ = model.attributes(names, as_ids([599]))
     assert [columns[name].tolist() for name in names] == [[2**60 + 599], [0.5], [[1, 2]], [599]]
+
+
+@pytest.mark.parametrize("name", ["items.csv", "items.parquet"])
+def test_text_attributes(catalogue, tmp_path, name):
+    brands = ["7"] * 597 + ["\u732b, Inc.", None, "acme"]
+    items = save({**catalogue.items([0] * 600, range(600)), "brand": brands}, tmp_path / name)
+    model = catalogue.compile(tmp_path / "bundle", items=items, attributes=["brand"])
+    columns, found = model.attributes(["brand", "clicks"], as_ids([599, 598, 597, 600, 0]))
+    assert columns["brand"].tolist() == ["acme", None, brands[597], None, "7"]
+    assert found.tolist() == [True, True, True, False, True]
+    assert columns["clicks"][0] == catalogue.ranker.x[0, 1]
+
+
+def test_ids_that_pandas_wrote_as_floats(catalogue, tmp_path):
+    for ids, asked in ([7.0, 9.0], [7, 9]), (["1.0", "1.5"], ["1.0", "1.5"]):
+        items = save(catalogue.items(range(2), ids), tmp_path / "items.csv")
+        check(catalogue, catalogue.compile(tmp_path / "bundle", items=items), asked, [0, 1])
 
 
 def test_the_work_survives_pickling(catalogue, tmp_path):

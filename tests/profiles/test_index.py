@@ -7,12 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from shortlist.errors import InputError
-from shortlist.inputs.ids import as_text, narrowest, one_id
+from shortlist.inputs.ids import narrowest, one_id
 from shortlist.runtime.profiles import index as index_module
-from shortlist.runtime.profiles.index import build_index
+from shortlist.runtime.profiles.index import Index, build_index
 
 EDGES = [0, 7, -1, -7, 2**32, 2**63 - 1, 2**63, 2**64 - 1, 2**64, -(2**63), -(2**63) - 1]
 NEAR = ["007", "-0", "+7", " 7", "7 ", "7\n", "7.0", "0x7", "7e0", "", "-", "\u0667", "9" * 20]
+NEAR += [str(2**64 + 7), str(2**64 * 2 + 7), "-01", "7:", "/7"]
 INTEGERS = st.sampled_from(EDGES) | st.integers(-(2**63), 2**64 - 1)
 IDS = INTEGERS | st.sampled_from(NEAR) | st.text(max_size=70)
 
@@ -40,11 +41,12 @@ def test_an_id_finds_its_own_row_or_none(stored, others, narrow):
         assert found.tolist() == [rows.get(str(value), -1) for value in fit]
 
 
-def test_texts_that_share_a_hash_never_share_a_row(monkeypatch):
-    def by_length(ids):
-        return np.array([len(value) for value in as_text(ids).tolist()], np.uint64)
-
-    monkeypatch.setattr(index_module, "hash_text", by_length)
-    assert build_index(text(["a", "bb"]), "id").find(text(["bb", "b", "a"])).tolist() == [1, -1, 0]
+@pytest.mark.parametrize("stem", ["", "a long stem, "])
+def test_texts_that_share_a_hash_never_share_a_row(monkeypatch, stem):
+    wanted = text([f"{stem}a", f"{stem}b", f"{stem}c"])
+    slots = build_index(wanted, "id").slots
+    others = text([f"{stem}x", f"{stem}b", f"{stem}cc"])
+    assert Index(others, slots).find(wanted).tolist() == [-1, 1, -1]
+    monkeypatch.setattr(index_module, "hash_text", lambda ids: np.zeros(len(ids), np.uint64))
     with pytest.raises(InputError, match="'a', 'b' share a hash"):
         build_index(text(["a", "b"]), "id")

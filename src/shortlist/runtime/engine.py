@@ -33,6 +33,8 @@ class Batch:
     """Set if "item" is in `binding.stored`. Otherwise the item inputs are in the frames."""
     user: Cached | None = None
     raw: bool = False
+    deadline: float | None = None
+    """On the clock of `time.monotonic`, for an engine whose calls can take seconds."""
 
     def column(self, spec: Input) -> Column:
         """One row per candidate, or a single row if the input came in the context."""

@@ -9,6 +9,7 @@ from shortlist.runtime.engine import Engine
 ENGINES = {
     "trees": "shortlist.runtime.trees.engine:TreeEngine",
     "network": "shortlist.runtime.network.engine:NetworkEngine",
+    "text": "shortlist.runtime.text.engine:TextEngine",
 }
 """By `Bundle.kind`. Each is imported on first use, so that trees never load onnxruntime."""
 

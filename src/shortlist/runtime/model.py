@@ -1,6 +1,7 @@
 """A loaded model."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from math import isnan
 from typing import Any, Unpack, cast
@@ -10,6 +11,7 @@ import numpy as np
 from shortlist.errors import InputError, among, preview
 from shortlist.inputs.binding import Binding, bind
 from shortlist.inputs.frame import Array, Column
+from shortlist.inputs.ids import Ids
 from shortlist.inputs.layout import PerLayout
 from shortlist.inputs.request import Arguments, RankArguments, Request, as_call, as_request
 from shortlist.results import (
@@ -21,33 +23,40 @@ from shortlist.results import (
     refuse_flags,
 )
 from shortlist.runtime.bundle import Bundle
-from shortlist.runtime.engine import Batch, ExplainingEngine, StoredScope
+from shortlist.runtime.engine import Batch, Cached, ExplainingEngine, StoredScope
+from shortlist.runtime.health import InputCounts, InputHealth
 from shortlist.runtime.kinds import open_engine
-from shortlist.runtime.profiles.encoding import Encoder
 from shortlist.runtime.profiles.lookup import Found, find_fresh, find_stored, find_user
+from shortlist.runtime.profiles.retrieval import retrieve
 from shortlist.runtime.profiles.table import open_tables
 from shortlist.schema import Id
 
 _Work = Callable[[Batch], Array]
+_NOT_STORED, _SENT = Found(None), Found(None, fresh=1)
 
 
 class Model:
-    """Immutable, and safe to call from several threads. Get one from `shortlist.load`."""
+    """Safe to call from several threads. Get one from `shortlist.load`."""
 
     def __init__(self, bundle: Bundle) -> None:
         self.bundle = bundle
         self.kind = bundle.kind
         self.schema = bundle.schema
         self.provenance = bundle.provenance
-        self.tables = open_tables(bundle)
         self.engine = open_engine(bundle)
+        self.health = InputHealth(bundle, self.engine)
+        self.tables = open_tables(bundle, self.engine)
         self.size = sum(map(len, bundle.files.values()))
-        self.size += sum(table.layout.size for table in self.tables.values())
+        self.size += sum(table.size for table in self.tables.values())
         self.size += sum(array.values.nbytes for array in bundle.arrays.values())
-        items = self.tables.get("item")
-        self.attribute_names = () if items is None else tuple(items.attributes.arrays)
-        key = self.schema.item_key
-        self._encode_items = Encoder(self.engine, self.schema, "item", key.column) if key else None
+        self._users, self._items = self.tables.get("user"), self.tables.get("item")
+        items = self._items
+        self.attribute_names = () if items is None else tuple(items.attribute_names)
+        """The item columns that were compiled in as attributes."""
+        self.column_names = () if items is None else tuple(items.column_names)
+        """All that `attributes` can give: those, and the inputs that the item table keeps."""
+        self.await_changes: Callable[[], tuple[str, ...]] = tuple
+        """A server's way to bring the tables up to date before a lookup. It gives the flags."""
         # Not a cached method: a cycle through self would keep a retired model in memory.
         self._binding = PerLayout(partial(bind, self.schema))
 
@@ -63,6 +72,8 @@ class Model:
         """The best `top_k` candidates by `output`, which must be named if there are several."""
         call = as_call("", candidates, "", arguments)
         request = call.request
+        if request.all_items:
+            request = self.retrieve(request, call.top_k, call.output)
         ranking = rank_request(self.evaluate(request), request, call.top_k, call.output)
         if request.explain:
             add_contributions(ranking, self, request)
@@ -92,8 +103,39 @@ class Model:
         explain = cast(ExplainingEngine, self.engine).explain
         return self._run(explain, request, (len(self.schema.inputs) + 1,)).whole(request.ids)
 
+    def retrieve(self, request: Request, top_k: int | None, output: str | None) -> Request:
+        """An `all_items` request as an ordinary one for the best items, and those that it pins."""
+        if self._items is None:
+            raise InputError("all_items needs a table of items; compile the model with --items")
+        try:
+            binding = self._binding(request.layout)
+        except InputError as error:
+            reason = f"all_items takes only the user, the context and stored items: {error.reason}"
+            raise InputError(reason, error.row, error.column) from None
+        if "item" not in binding.stored:
+            raise InputError("all_items ranks the stored items; take their inputs out of context")
+        self.await_changes()
+        shared = binding.completed(request)
+        user = self._find_user(shared, binding).cached
+
+        def score(items: Cached) -> Array:
+            frames = shared.candidates, shared.context
+            return self.engine.run(
+                Batch(len(items.rows), binding, *frames, items, user, request.raw, request.deadline)
+            )
+
+        whole = bool(getattr(self.engine, "mixes_rows", False))
+        ids = retrieve(self._items, score, request, top_k, (self.schema.outputs, output), whole)
+        return replace(request, ids=ids, all_items=False)
+
+    def input_counts(self, request: Request) -> InputCounts:
+        """What is missing, unknown or out of range among the values that a request brings."""
+        binding = self._binding(request.layout)
+        request = binding.completed(request)
+        return self.health.count(Batch(request.rows, binding, request.candidates, request.context))
+
     def verify(self) -> None:
-        """Check every byte of the id tables now, instead of when a request first needs it."""
+        """Check every byte of the mapped files now, instead of when a request first needs it."""
         for table in self.tables.values():
             table.verify()
         for array in self.bundle.arrays.values():
@@ -103,15 +145,19 @@ class Model:
         """Up to `count` ids that have a profile, spread over the table."""
         return self.tables[scope].sample_ids(count) if scope in self.tables else ()
 
-    def attributes(self, names: Sequence[str], ids: Column) -> tuple[dict[str, Array], Array]:
-        """Item columns that the bundle keeps, and which ids it has. The other rows are zeros."""
-        unknown = [name for name in names if name not in self.attribute_names]
-        if unknown or "item" not in self.tables:
+    def attributes(self, names: Sequence[str], ids: Ids) -> tuple[dict[str, Column], Array]:
+        """Some of `column_names`, and which ids have a profile.
+
+        Numbers are an array with zeros for the other ids, and text is Arrow with nulls for them.
+        """
+        unknown = [name for name in names if name not in self.column_names]
+        if unknown or self._items is None:
             raise InputError(
                 f"the model keeps no item attribute {preview(unknown)}, only "
-                f"{preview(self.attribute_names, 20) or 'none'}; compile it with --attributes"
+                f"{preview(self.column_names, 20) or 'none'}; compile it with --attributes"
             )
-        return self.tables["item"].attributes_of(names, ids)
+        self.await_changes()
+        return self._items.columns(names, ids)
 
     def _run(self, work: _Work, request: Request, cell: tuple[int, ...]) -> Scores:
         """`work` gives an array of shape `cell` for each candidate and output."""
@@ -121,39 +167,43 @@ class Model:
         binding = self._binding(request.layout)
         if not rows:
             return Scores(self._blank(0, cell), outputs=outputs)
-        if not self.tables:
-            batch = Batch(
-                rows, binding, request.candidates, request.context, None, None, request.raw
-            )
-            return Scores(work(batch), outputs=outputs)
         request = binding.completed(request)
-        user, items = self._user(request, binding), self._items(request, binding)
-        frames, unscored = (request.candidates, request.context), items.unscored
-        batch = Batch(rows, binding, *frames, items.cached, user.cached, request.raw)
+        frames = request.candidates, request.context
+        batch = Batch(rows, binding, *frames, None, None, request.raw, request.deadline)
+        if not self.tables:
+            return Scores(work(batch), outputs=outputs)
+        flags = self.await_changes()
+        user, items = self._find_user(request, binding), self._find_items(request, binding)
+        batch.item, batch.user, unscored = items.cached, user.cached, items.unscored
         return Scores(
             work(batch) if unscored is None else self._run_without(work, batch, unscored, cell),
             unscored,
+            None,
+            items.removed,
             outputs=outputs,
+            flags=flags + (items.flags or user.flags),
             fresh=user.fresh + items.fresh,
             unknown=user.unknown + items.unknown,
         )
 
-    def _user(self, request: Request, binding: Binding) -> Found:
+    def _find_user(self, request: Request, binding: Binding) -> Found:
+        if self._users is None:
+            return _NOT_STORED
         if request.user is None or "user" not in binding.stored:
-            return Found(None, fresh=int("user" in self.tables))
-        return find_user(self.tables["user"], request.user)
+            return _SENT
+        return find_user(self._users, request.user)
 
-    def _items(self, request: Request, binding: Binding) -> Found:
-        items = request.items
-        if self._encode_items is None:
-            return Found(None)
+    def _find_items(self, request: Request, binding: Binding) -> Found:
+        table, items = self._items, request.items
+        if table is None:
+            return _NOT_STORED
         if "item" not in binding.stored:
             if items is not None and items.rows:
                 raise InputError("found item profiles both as columns and in items; keep one")
             return Found(None, fresh=request.rows)
         if items is None or not items.rows:
-            return find_stored(self.tables["item"], request.ids)
-        return find_fresh(self.tables["item"], request.ids, items, self._encode_items)
+            return find_stored(table, request.ids)
+        return find_fresh(table, request.ids, items)
 
     def _run_without(
         self, work: _Work, batch: Batch, unscored: Array, cell: tuple[int, ...]
@@ -176,7 +226,7 @@ class Model:
 
 def _flag_nan(scores: Scores) -> None:
     """A candidate for which the model gave NaN, in any output, is unscored."""
-    missing = np.isnan(scores.values).reshape(len(scores.values), -1).any(axis=1)
+    missing = np.isnan(scores.values.reshape(len(scores.values), -1).min(axis=1))
     if scores.unscored is None or (missing != scores.unscored).any():
         scores.values[missing] = np.nan
         scores.unscored, scores.flags = missing, (*scores.flags, NAN_SCORE)

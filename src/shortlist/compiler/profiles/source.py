@@ -1,5 +1,6 @@
 """A user's table of profiles, as the compiler needs it before the model's inputs are known."""
 
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -14,6 +15,7 @@ from shortlist.files.convert import convert, is_string
 from shortlist.inputs.casts import is_text
 from shortlist.inputs.frame import Arrow, Frame
 from shortlist.inputs.tables import as_frame
+from shortlist.inputs.times import moment
 from shortlist.runtime.engine import StoredScope
 from shortlist.schema import DataType, Input
 
@@ -33,6 +35,8 @@ class Profiles:
     """The first rows, for the compiler to learn the names from and to check itself on."""
     attributes: tuple[Input, ...]
     default: Table | None
+    time: float
+    """When the profiles were current, in seconds since 1970."""
 
     def locate(self, error: InputError) -> InputError | None:
         """The error with its place in the file, if it is about a column of `head`."""
@@ -58,6 +62,7 @@ def open_profiles(
     default: object,
     attributes: Sequence[str],
     options: Options | None,
+    as_of: object = None,
 ) -> Profiles | None:
     if source is None:
         if default is not None or attributes:
@@ -65,6 +70,7 @@ def open_profiles(
             raise InputError(f"{what} a table of {scope}s; give one with --{scope}s")
         return None
     table = open_keyed(source, key, options)
+    current = table_time(table, as_of)
     table.require(key, f"the ids (--{scope}-key names another)")
     head = _first_rows(table, HEAD_ROWS)
     names = {name: table.require(name, "an attribute") for name in attributes}
@@ -75,7 +81,24 @@ def open_profiles(
     if isinstance(default, Mapping):
         default = {name: _one_row(value) for name, value in default.items()}
     fallback = None if default is None else open_table(default, options)
-    return Profiles(scope, table, key, head, kept, fallback)
+    return Profiles(scope, table, key, head, kept, fallback, current)
+
+
+def table_time(table: Table | None, as_of: object) -> float:
+    """Unless the user says, a table is as old as its oldest file, and one in memory is new."""
+    now = time.time()
+    if as_of is None:
+        files = () if table is None else table.files
+        return min([now, *(file.stat().st_mtime for file in files)])
+    with suppress(ValueError):
+        as_of = float(as_of) if isinstance(as_of, str) else as_of
+    try:
+        given = moment(as_of)
+    except InputError as error:
+        raise InputError(f"as_of: {error}") from None
+    if not given <= now:
+        raise InputError(f"expected as_of in the past, found {as_of}; live changes would be lost")
+    return given
 
 
 def open_keyed(source: object, key: str, options: Options | None) -> Table:
@@ -119,17 +142,21 @@ def _attribute(table: Table, head: Frame, name: str, stored: str) -> Input:
     """The type in which to keep a column. `head` is the table's first rows."""
     column = head.column(table.names.index(stored))
     if is_text(column):
-        raise InputError("expected numbers in an attribute, found text", column=stored)
+        return Input(name, "category")
     if not isinstance(column, np.ndarray):
         column = np.empty(0, np.int64)
     spec = Input(name, _KEPT.get(column.dtype.name, "int64"), column.shape[1:])
-    return spec if _all_fit(table, spec) else replace(spec, dtype="float64")
+    wider = replace(spec, dtype="float64")
+    for choice in dict.fromkeys([spec, wider]):
+        if _all_fit(table, choice):
+            return choice
+    return wider if spec.shape else Input(name, "category")
 
 
 def _all_fit(table: Table, spec: Input) -> bool:
-    """A column of text can start with integers and go on with fractions."""
+    """A column of text can start with integers, and go on with fractions or with words."""
     types = table.types_for([spec])
-    if spec.dtype != "int64" or None in types.values():
+    if None in types.values():
         return True
     try:
         return all(chunk.data for chunk in table.chunks(types))

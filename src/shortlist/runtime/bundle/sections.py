@@ -4,6 +4,7 @@ Opening a section maps its files and reads only the list of checksums. A block i
 time that a row of it is wanted.
 """
 
+import copy
 import mmap
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from xxhash import xxh3_64, xxh3_64_intdigest
 
 from shortlist.errors import InputError, ModelError
 from shortlist.inputs.frame import Array
+from shortlist.runtime.bundle.mapping import MappableFile
 from shortlist.runtime.bundle.sharing import link_or_copy
 
 BLOCK_BYTES = 1 << 18
@@ -58,28 +60,57 @@ class SectionLayout:
         return -(-self.rows >> self.block_shift)
 
 
+NO_SECTION = SectionLayout(0, {}, 0, 0)
+
+
 class Section:
     """`arrays` may be read only at rows that `check` or `check_all` has passed."""
 
     def __init__(self, stem: Path, layout: SectionLayout, *, sparse: bool = False) -> None:
         """Few rows of a `sparse` section are ever wanted, so checking leaves none resident."""
         self.layout, self._stem, self._sparse = layout, stem, sparse
-        self._paths = [_array_path(stem, index) for index in range(len(layout.arrays))]
-        self.arrays = {
-            name: _map(path, row.dtype, (layout.rows, *row.shape))
-            for path, (name, row) in zip(self._paths, layout.arrays.items(), strict=True)
-        }
-        self._sums = _map(_sums_path(stem), "<u8", (layout.blocks, len(self.arrays)))
-        if xxh3_64_intdigest(self._sums.tobytes()) != layout.checksum:
-            raise damaged(_sums_path(stem), "its checksum differs from the manifest's")
+        self._files = [
+            _open(_array_path(stem, index), layout.rows * row.size)
+            for index, row in enumerate(layout.arrays.values())
+        ]
+        self._map(layout.rows)
         self._shift = layout.block_shift
         self._unchecked = np.ones(layout.blocks, bool)
         self._sound = not layout.blocks
+        if layout.arrays:
+            shape = layout.blocks, len(layout.arrays)
+            self._sums = np.ndarray(shape, "<u8", _open(_sums_path(stem), 8 * prod(shape)).map())
+            if xxh3_64_intdigest(self._sums.tobytes()) != layout.checksum:
+                raise damaged(_sums_path(stem), "its checksum differs from the manifest's")
+
+    def extended(self, rows: int) -> "Section":
+        """This section in arrays of `rows` rows. Those past the files' end are for `write`."""
+        longer = copy.copy(self)
+        longer._map(rows)
+        return longer
+
+    def write(self, start: int, arrays: Mapping[str, Array]) -> None:
+        assert start >= self.layout.rows
+        for name, target in self._writable.items():
+            target[start : start + len(arrays[name])] = arrays[name]
+
+    def _map(self, rows: int) -> None:
+        room, types = rows - self.layout.rows, self.layout.arrays.items()
+        self._memory = [
+            file.map(room * row.size) for file, (_, row) in zip(self._files, types, strict=True)
+        ]
+        self._writable: dict[str, Array] = {
+            name: np.ndarray((rows, *row.shape), row.dtype, memory)
+            for memory, (name, row) in zip(self._memory, types, strict=True)
+        }
+        self.arrays = {name: array.view() for name, array in self._writable.items()}
+        for array in self.arrays.values():
+            array.flags.writeable = False
 
     def check(self, rows: Array) -> None:
         if self._sound:
             return
-        blocks = rows >> self._shift
+        blocks = np.minimum(rows >> self._shift, len(self._unchecked) - 1)
         wanted = self._unchecked[blocks]
         if np.count_nonzero(wanted):
             self._check_blocks(np.unique(blocks[wanted]))
@@ -90,27 +121,27 @@ class Section:
 
     def take(self, rows: Array) -> dict[str, Array]:
         self.check(rows)
-        return {name: array[rows] for name, array in self.arrays.items()}
+        return {name: array.take(rows, axis=0) for name, array in self.arrays.items()}
 
     def share(self, stem: Path) -> None:
         """Give another bundle these files, checked where they arrive."""
         self.check_all()
-        if not _sums_path(stem).exists():
-            for index, path in enumerate(self._paths):
-                link_or_copy(path, _array_path(stem, index))
+        if self._files and not _sums_path(stem).exists():
+            for index, file in enumerate(self._files):
+                link_or_copy(file.path, _array_path(stem, index))
             link_or_copy(_sums_path(self._stem), _sums_path(stem))
         Section(stem, self.layout, sparse=True).check_all()
 
     def _check_blocks(self, blocks: Array) -> None:
         # No lock: at worst two threads check the same block.
         for block in blocks.tolist():
-            rows = slice(block << self._shift, (block + 1) << self._shift)
-            sums = self._sums[block].tolist()
-            for path, array, expected in zip(self._paths, self.arrays.values(), sums, strict=True):
+            rows = slice(block << self._shift, min((block + 1) << self._shift, self.layout.rows))
+            parts = self._files, self._memory, self.arrays.values(), self._sums[block].tolist()
+            for file, memory, array, expected in zip(*parts, strict=True):
                 if xxh3_64_intdigest(array[rows].data) != expected:
-                    raise damaged(path, f"the checksum of block {block} does not match")
+                    raise damaged(file.path, f"the checksum of block {block} does not match")
                 if self._sparse:
-                    _release(array, rows)
+                    _release(memory, rows.start * array.strides[0], array[rows].nbytes)
             self._unchecked[block] = False
         self._sound = not self._unchecked.any()
 
@@ -138,6 +169,8 @@ class SectionWriter:
         self._hash(columns)
 
     def finish(self) -> SectionLayout:
+        if not self._types:
+            return NO_SECTION
         if self._rows % (1 << self._shift):
             self._end_block()
         sums = np.array(self._sums, "<u8").tobytes()
@@ -181,12 +214,10 @@ def damaged(path: Path, why: str) -> ModelError:
     return ModelError(f"{path} is truncated or corrupt: {why}; copy or compile the bundle again")
 
 
-def _release(array: Array, rows: slice) -> None:
+def _release(memory: mmap.mmap, start: int, size: int) -> None:
     """The pages stay in the system's cache, and no longer count as this process's."""
-    if isinstance(mapping := array.base, mmap.mmap):
-        start = rows.start * array.strides[0]
-        ahead = start % mmap.PAGESIZE
-        mapping.madvise(mmap.MADV_DONTNEED, start - ahead, ahead + array[rows].nbytes)
+    ahead = start % mmap.PAGESIZE
+    memory.madvise(mmap.MADV_DONTNEED, start - ahead, ahead + size)
 
 
 def _array_path(stem: Path, index: int) -> Path:
@@ -197,13 +228,11 @@ def _sums_path(stem: Path) -> Path:
     return stem.with_suffix(".sums")
 
 
-def _map(path: Path, dtype: str, shape: tuple[int, ...]) -> Array:
-    expected = np.dtype(dtype).itemsize * prod(shape)
+def _open(path: Path, size: int) -> MappableFile:
     try:
-        if (found := path.stat().st_size) != expected:
-            raise damaged(path, f"expected {expected} bytes, found {found}")
-        with path.open("rb") as file:
-            data = mmap.mmap(file.fileno(), expected, access=mmap.ACCESS_READ) if expected else b""
+        file = MappableFile(path)
     except OSError as error:
         raise ModelError(f"cannot read {path}: {error.strerror}; copy the whole bundle") from None
-    return np.ndarray(shape, dtype, data)
+    if file.size != size:
+        raise damaged(path, f"expected {size} bytes, found {file.size}")
+    return file

@@ -3,9 +3,6 @@
 import fcntl
 import json
 import os
-import re
-import shutil
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,6 +11,7 @@ from shortlist.errors import ModelError
 from shortlist.runtime.bundle import arrays
 from shortlist.runtime.bundle.manifest import MANIFEST
 from shortlist.runtime.bundle.sharing import link_equal
+from shortlist.system.atomic import remove_leftovers, replacing
 
 _SECTION_SUFFIXES = (".bin", ".sums")
 _LOCK = ".shortlist-lock"
@@ -30,16 +28,13 @@ def staged(target: Path) -> Iterator[Path]:
         target.parent.mkdir(parents=True, exist_ok=True)
         _clear_after_killed_writers(target.parent)
         with _locked(target, fcntl.LOCK_EX):
-            _clear_leftovers(target)
+            remove_leftovers(target)
             _check_replaceable(target)
-            with tempfile.TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent) as work:
-                new = Path(work, "new")
+            with replacing(target) as new:
                 new.mkdir()
                 yield new
                 _share_with_neighbours(new, target.parent)
-                _flush(*new.rglob("*"), new)
-                _replace(target, new, Path(work, "old"))
-                _flush(target.parent)
+                _check_replaceable(target)
     except OSError as error:
         raise ModelError(f"cannot write the bundle {target}: {error}") from error
 
@@ -63,18 +58,7 @@ def _clear_after_killed_writers(parent: Path) -> None:
     for lock in parent.glob(f".?*{_LOCK}"):
         target = parent / lock.name[1 : -len(_LOCK)]
         with suppress(OSError), _locked(target, fcntl.LOCK_EX | fcntl.LOCK_NB):
-            _clear_leftovers(target)
-
-
-def _clear_leftovers(target: Path) -> None:
-    """A writer that was killed between its two renames left the only copy in `old`."""
-    for work in target.parent.iterdir():
-        if re.fullmatch(rf"\.{re.escape(target.name)}\.\w{{8}}", work.name) and work.is_dir():
-            names = {entry.name for entry in work.iterdir()}
-            if names == {"new", "old"} and not target.exists():
-                (work / "old").rename(target)
-            if names <= {"new", "old"}:
-                shutil.rmtree(work)
+            remove_leftovers(target)
 
 
 def _share_with_neighbours(new: Path, parent: Path) -> None:
@@ -82,18 +66,6 @@ def _share_with_neighbours(new: Path, parent: Path) -> None:
     for file in list(new.glob("*/*.bin")):
         if file.stat().st_nlink == 1:
             link_equal(file, (bundle / file.relative_to(new) for bundle in bundles), file)
-
-
-def _replace(target: Path, new: Path, old: Path) -> None:
-    _check_replaceable(target)
-    if target.exists():
-        target.rename(old)
-    try:
-        new.rename(target)
-    except BaseException:
-        if old.exists():
-            shutil.move(old, target)
-        raise
 
 
 def _check_replaceable(folder: Path) -> None:
@@ -112,12 +84,3 @@ def _holds_only_a_bundle(folder: Path) -> bool:
     return {"format", "checksum"} <= manifest.keys() and all(
         entry.parent in own and entry.suffix in _SECTION_SUFFIXES for entry in entries - own
     )
-
-
-def _flush(*paths: Path) -> None:
-    for path in paths:
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)

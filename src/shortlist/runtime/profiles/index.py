@@ -1,14 +1,19 @@
 """Finds the row of each id."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from shortlist.errors import InputError, preview
-from shortlist.inputs.frame import Array, Arrow
-from shortlist.inputs.ids import Ids, as_integers, as_text, ids_at
-from shortlist.runtime.kernels.hashing import hash_text
-from shortlist.runtime.kernels.slots import build_slots, find_rows
+from shortlist.inputs.frame import Array
+from shortlist.inputs.ids import Ids, as_integers, as_text, ids_at, one_id, places
+from shortlist.runtime.kernels.hashing import hash_function, hash_text, text_buffers
+from shortlist.runtime.kernels.jit import address, compiled
+from shortlist.runtime.kernels.slots import build_slots
+from shortlist.runtime.profiles.search import INDEX_WORDS, UNKNOWN, Form, emit_find
+from shortlist.schema import Id
 
 
 @dataclass(frozen=True)
@@ -20,43 +25,108 @@ class Index:
 
     def find(self, ids: Ids) -> Array:
         """The row of each id, or -1."""
-        own = self.ids
-        if not isinstance(own, np.ndarray):
-            return self._find_text(ids)
-        if isinstance(ids, np.ndarray) and ids.dtype == own.dtype:
-            return find_rows(self.slots, ids)
-        values, fits = as_integers(ids, own.dtype)
-        return np.where(fits, find_rows(self.slots, values), -1)
+        return self._finder.find(ids)[0]
 
-    def _find_text(self, ids: Ids) -> Array:
-        import pyarrow.compute as pc
+    @cached_property
+    def _finder(self) -> "Finder":
+        return Finder(self)
 
-        text = as_text(ids)
-        rows = find_rows(self.slots, hash_text(text))
-        # Two texts can share a hash, so only the text itself says whose row this is.
-        stored: Arrow = self.ids.take(np.maximum(rows, 0))
-        if stored.equals(text):
-            return rows
-        return np.where(pc.equal(stored, text).to_numpy(zero_copy_only=False), rows, -1)
+
+class Finder:
+    """Looks among stored ids and then among added ones, and follows `places` if there are any.
+
+    `added` is an index's slots and, for text, its offsets and bytes. They may grow in place.
+    """
+
+    def __init__(
+        self, stored: Index, added: tuple[Array, ...] = (), places: Array | None = None
+    ) -> None:
+        ids = stored.ids
+        self._dtype = ids.dtype if isinstance(ids, np.ndarray) else None
+        self._form: Form = "text"
+        words = np.zeros(2 * INDEX_WORDS + 3, np.int64)
+        words[:2] = address(stored.slots), len(stored.slots)
+        if self._dtype is None:
+            words[2:4], words[-1] = text_buffers(ids), hash_function().address
+        else:
+            self._form = "signed text" if self._dtype.kind == "i" else "unsigned text"
+        if added:
+            own = address(added[0]), len(added[0]), *map(address, added[1:])
+            words[INDEX_WORDS : INDEX_WORDS + len(own)] = own
+        words[-3:-1] = len(ids), 0 if places is None else address(places)
+        self._table = address(words)
+        self._kept_alive = words, ids, stored.slots, added, places
+
+    def find(self, ids: Ids) -> tuple[Array, int]:
+        """The row of each id or else UNKNOWN or REMOVED, and how many have no row."""
+        if type(ids) is not np.ndarray:
+            return self._find_text(*text_buffers(ids), len(ids))
+        if self._dtype is None:
+            return self.find(as_text(ids))
+        if ids.dtype != self._dtype:
+            values, fits = as_integers(ids, self._dtype)
+            rows = np.where(fits, self.find(values)[0], UNKNOWN)
+            return rows, int(np.count_nonzero(rows < 0))
+        count, ids = len(ids), np.ascontiguousarray(ids)
+        rows = np.empty(count + 1, np.int64)
+        self._integers(self._table, address(ids), 0, count, address(rows))
+        return rows[:count], rows.item(count)
+
+    def find_one(self, value: Id) -> tuple[Array, int]:
+        if isinstance(value, int) and self._dtype is not None:
+            return self.find(one_id(value))
+        try:
+            text = np.frombuffer(str(value).encode(), np.uint8)
+        except ValueError:
+            return self.find(one_id(value))
+        offsets = np.array((0, len(text)), np.int64)
+        return self._find_text(address(offsets), address(text), 1)
+
+    def _find_text(self, offsets: int, text: int, count: int) -> tuple[Array, int]:
+        rows = np.empty(2 * count + 1, np.int64)
+        self._text(self._table, offsets, text, count, address(rows))
+        return rows[:count], rows.item(count)
+
+    @cached_property
+    def _integers(self) -> Callable[..., None]:
+        return compiled(emit_find, "integers").call
+
+    @cached_property
+    def _text(self) -> Callable[..., None]:
+        return compiled(emit_find, self._form).call
 
 
 def build_index(ids: Ids, column: str) -> Index:
-    """For int64, uint64 or text ids, of which there is at least one."""
+    """For int64, uint64 or text ids."""
     keys = ids if isinstance(ids, np.ndarray) else hash_text(ids)
-    ordered = np.sort(keys)
-    if np.count_nonzero(ordered[1:] == ordered[:-1]):
-        raise _repeated(ids, keys, column)
+    require_distinct(ids, column, keys)
     return Index(ids, build_slots(keys))
 
 
-def _repeated(ids: Ids, keys: Array, column: str) -> InputError:
+def require_distinct(ids: Ids, column: str, keys: Array | None = None) -> None:
+    if keys is None:
+        keys = ids if isinstance(ids, np.ndarray) else hash_text(ids)
+    ordered = np.sort(keys)
+    if not np.count_nonzero(ordered[1:] == ordered[:-1]):
+        return
     repeats = np.ones(len(keys), bool)
     repeats[np.unique(keys, return_index=True)[1]] = False
     row = int(np.argmax(repeats))
     first, second = ids_at(ids, np.flatnonzero(keys == keys[row])[:2])
     if first != second:
-        return InputError(
-            f"the ids {preview([first, second])} share a hash; change one", row, column
+        reason = f"the ids {preview([first, second])} share a hash; change one"
+    else:
+        reason = (
+            f"expected each id once, found a duplicate of {preview([first])}; keep one row for it"
         )
-    reason = f"expected each id once, found a duplicate of {preview([first])}; keep one row for it"
-    return InputError(reason, row, column)
+    raise InputError(reason, row, column)
+
+
+def distinct(ids: Ids) -> Ids:
+    """Each id once, where it first comes."""
+    return ids.take(np.flatnonzero(places(ids, ids) == np.arange(len(ids))))
+
+
+def fingerprints(ids: Ids) -> Array:
+    """A uint64 for each id, the same whether it came as an integer or as text."""
+    return hash_text(as_text(ids))

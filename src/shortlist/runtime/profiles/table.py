@@ -1,134 +1,142 @@
-"""An id table: one folder of a bundle, mapped into memory and so shared by all workers."""
+"""The profiles of one model's users or items: those of its bundle, and the changes since."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
+from threading import Lock
 from typing import get_args
 
 import numpy as np
 
-from shortlist.inputs.frame import Array
-from shortlist.inputs.ids import Ids, ids_at
+from shortlist.inputs.frame import Array, Column
+from shortlist.inputs.ids import Ids
 from shortlist.runtime.bundle import Bundle, parse
-from shortlist.runtime.bundle.sections import Section, SectionLayout, SectionWriter
-from shortlist.runtime.engine import StoredScope
-from shortlist.runtime.profiles.index import Index
+from shortlist.runtime.engine import Engine, StoredScope
+from shortlist.runtime.profiles.edits import Edits
+from shortlist.runtime.profiles.encoding import TEXT_ATTRIBUTE, Encoder
+from shortlist.runtime.profiles.overlay import Overlay
+from shortlist.runtime.profiles.raw import Whereabouts
+from shortlist.runtime.profiles.rows import Rows, read_text
+from shortlist.runtime.profiles.stored import (
+    StoredTable,
+    TableLayout,
+    folder_name,
+    patch_name,
+    take_rows,
+)
 from shortlist.schema import Id
 
 
-@dataclass(frozen=True)
-class TableLayout:
-    """A table's entry in the manifest."""
+class ProfileTable:
+    def __init__(self, bundle: Bundle, engine: Engine, scope: StoredScope) -> None:
+        self.scope = scope
+        self.stored = _open(bundle, folder_name(scope))
+        patched = patch_name(scope) in bundle.tables
+        self._patch = _open(bundle, patch_name(scope)) if patched else None
+        self.layout = layout = self.stored.layout
+        self._newest = self._patch or self.stored
+        self.time = self._newest.layout.time
+        """Changes up to this time are in the bundle."""
+        self.size = layout.size + (self._patch.layout.size if self._patch else 0)
+        self.default_row = layout.count if layout.has_default else None
+        key, attributes = getattr(bundle.schema, f"{scope}_key").column, layout.attribute_inputs()
+        self.encoder = Encoder(engine, bundle.schema, scope, key, attributes, layout.keeps_raw)
+        self.attribute_names = [spec.name for spec in attributes]
+        self.column_names: dict[str, Whereabouts] = self.encoder.raw.whereabouts() | {
+            spec.name: ("cells", TEXT_ATTRIBUTE + spec.name, None)
+            if spec.dtype == "category"
+            else ("attributes", spec.name, None)
+            for spec in attributes
+        }
+        self.stale: set[str] = set()
+        """The ids that have a change which this model could not take."""
+        self._overlay = None if patched else Overlay(self.stored)
+        self._lock = Lock()
 
-    has_default: bool
-    tensors: SectionLayout
-    """A row per id, and then the default profile's if there is one."""
-    attributes: SectionLayout
-    ids: SectionLayout
-    """Integers, or the UTF-8 bytes of all the strings."""
-    offsets: SectionLayout
-    """Where each string starts, and where the last ends. Empty for integers."""
-    slots: SectionLayout
+    @property
+    def overlay(self) -> Overlay:
+        """A reader takes it once for a whole request."""
+        if self._overlay is None:
+            with self._lock:
+                self._overlay = self._overlay or self._patched()
+        return self._overlay
+
+    @cached_property
+    def edits(self) -> Edits:
+        return Edits(self._newest.whole("edits"), self._newest.layout.edited_columns)
+
+    @cached_property
+    def latest(self) -> float:
+        """The time of the newest thing in the bundle's table."""
+        return max(self.time, self.edits.latest)
 
     @property
     def count(self) -> int:
-        return self.offsets.rows - 1 if self.offsets.rows else self.ids.rows
+        return len(self.overlay.live()) if self.overlay.has_changes else self.layout.count
 
-    @property
-    def size(self) -> int:
-        sections = self.tensors, self.attributes, self.ids, self.offsets, self.slots
-        return sum(section.rows * section.row_size for section in sections)
+    def put(self, ids: Ids, rows: Rows | None) -> None:
+        """Give distinct ids these profiles, or remove them. One thread at a time may."""
+        if len(ids):
+            self._overlay = self.overlay.put(ids, rows)
 
-
-class ProfileTable:
-    def __init__(self, folder: Path, layout: TableLayout) -> None:
-        self.layout = layout
-        self.default_row = layout.count if layout.has_default else None
-        self.tensors = Section(folder / "tensors", layout.tensors)
-        self.attributes = Section(folder / "attributes", layout.attributes)
-        self._ids = Section(folder / "ids", layout.ids)
-        self._offsets = Section(folder / "offsets", layout.offsets)
-        self._slots = Section(folder / "slots", layout.slots)
-
-    @cached_property
-    def index(self) -> Index:
-        """Checked whole on first use, because a lookup may probe any part of it."""
-        for section in (self._ids, self._offsets, self._slots):
-            section.check_all()
-        ids = self._ids.arrays["values"]
-        if self._offsets.arrays:
-            import pyarrow as pa
-
-            buffers = pa.py_buffer(self._offsets.arrays["values"]), pa.py_buffer(ids)
-            ids = pa.LargeStringArray.from_buffers(self.layout.count, *buffers)
-        return Index(ids, self._slots.arrays["values"])
+    def share(self, bundle: Path) -> None:
+        """Give the bundle that is being written in this folder the stored table as it is."""
+        self.stored.share(bundle / folder_name(self.scope))
+        if self._patch is not None:
+            self._patch.share(bundle / patch_name(self.scope))
 
     def verify(self) -> None:
-        self.tensors.check_all()
-        self.attributes.check_all()
-        self.index.find(self.index.ids[:1])
+        for table in (self.stored, self._newest):
+            for section in table.sections.values():
+                section.check_all()
+        for section in self.overlay.sections.values():
+            section.check_all()
+        self.overlay.find_one("")
 
     def sample_ids(self, count: int) -> tuple[Id, ...]:
-        total = self.layout.count
-        rows = np.linspace(0, total - 1, min(count, total)).round().astype(np.int64)
-        return tuple(ids_at(self.index.ids, rows))
+        overlay = self.overlay
+        entries = overlay.live() if overlay.has_changes else None
+        total = self.layout.count if entries is None else len(entries)
+        spread = np.linspace(0, total - 1, min(count, total)).round().astype(np.int64)
+        ids = overlay.ids(spread if entries is None else entries[spread])
+        return tuple(ids.tolist())
 
-    def attributes_of(self, names: Sequence[str], ids: Ids) -> tuple[dict[str, Array], Array]:
-        rows = self.index.find(ids)
+    def columns(self, names: Sequence[str], ids: Ids) -> tuple[dict[str, Column], Array]:
+        """Some of `column_names`, and which ids have a profile. The others get zeros or nulls."""
+        overlay = self.overlay
+        rows, sections = overlay.find(ids)[0], overlay.sections
         found = rows >= 0
-        self.attributes.check(rows[found])
-        columns = {name: self.attributes.arrays[name][rows] for name in names}
-        for column in columns.values():
-            column[~found] = 0
+        rows, columns = np.maximum(rows, 0), {}
+        for name in names:
+            section, array, at = self.column_names[name]
+            sections[section].check(rows[found])
+            values = sections[section].arrays[array]
+            columns[name] = values = values[rows] if at is None else values[rows, at]
+            values[~found] = 0
+            if section == "cells":
+                columns[name] = read_text(values, lambda at: sections["text"].take(at)["values"])
         return columns, found
 
-
-def folder_name(scope: StoredScope) -> str:
-    return f"{scope}s"
-
-
-def open_tables(bundle: Bundle) -> dict[StoredScope, ProfileTable]:
-    tables: dict[StoredScope, ProfileTable] = {}
-    for scope in get_args(StoredScope):
-        if (name := folder_name(scope)) in bundle.tables and bundle.folder is not None:
-            folder = bundle.folder / name
-            tables[scope] = ProfileTable(
-                folder, parse(TableLayout, bundle.tables[name], str(folder))
-            )
-    return tables
+    def _patched(self) -> Overlay:
+        assert self._patch is not None
+        overlay, patch = Overlay(self.stored), self._patch
+        if dropped := patch.whole("dropped"):
+            overlay = overlay.put(self.stored.index.ids.take(dropped["values"]), None)
+        if patch.layout.count:
+            rows = take_rows(patch.sections, np.arange(patch.layout.count))
+            overlay = overlay.put(patch.index.ids, rows)
+        return overlay
 
 
-class ProfileTableWriter:
-    """Takes rows in a stream, and then the index of their ids."""
+def open_tables(bundle: Bundle, engine: Engine) -> dict[StoredScope, ProfileTable]:
+    return {
+        scope: ProfileTable(bundle, engine, scope)
+        for scope in get_args(StoredScope)
+        if folder_name(scope) in bundle.tables and bundle.folder is not None
+    }
 
-    def __init__(self, folder: Path) -> None:
-        folder.mkdir()
-        self._folder = folder
-        self._tensors = SectionWriter(folder / "tensors")
-        self._attributes = SectionWriter(folder / "attributes")
 
-    def append(self, tensors: Mapping[str, Array], attributes: Mapping[str, Array]) -> None:
-        self._tensors.append(tensors)
-        self._attributes.append(attributes)
-
-    def finish(self, index: Index, default: Mapping[str, Array] | None) -> TableLayout:
-        ids, offsets = index.ids, None
-        if not isinstance(ids, np.ndarray):
-            _, starts, text = ids.buffers()
-            offsets = np.frombuffer(starts, np.int64, len(ids) + 1, 8 * ids.offset)
-            ids = np.frombuffer(text, np.uint8, offsets[-1])
-        self._tensors.append(default or {})
-        return TableLayout(
-            default is not None,
-            self._tensors.finish(),
-            self._attributes.finish(),
-            self._whole("ids", ids),
-            self._whole("offsets", offsets),
-            self._whole("slots", index.slots),
-        )
-
-    def _whole(self, name: str, values: Array | None) -> SectionLayout:
-        section = SectionWriter(self._folder / name)
-        section.append({} if values is None else {"values": values})
-        return section.finish()
+def _open(bundle: Bundle, name: str) -> StoredTable:
+    assert bundle.folder is not None
+    folder = bundle.folder / name
+    return StoredTable(folder, parse(TableLayout, bundle.tables[name], str(folder)))

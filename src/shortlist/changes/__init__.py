@@ -1,0 +1,1 @@
+"""Changes to profiles while they are served: the ordered log, and who writes and reads it."""
