@@ -11,8 +11,6 @@ from numpy.typing import ArrayLike
 
 from testkit.workloads import WORK
 
-"""Trained models and results, kept between runs."""
-
 
 def pin(core: int = -1) -> None:
     """Keep this process, and those it starts, on one core where the system can."""
