@@ -1,4 +1,5 @@
 import os
+import signal
 import ssl
 import subprocess
 import sys
@@ -15,7 +16,7 @@ from shortlist import errors
 from shortlist.server.http.guards import Guard
 from shortlist.server.security import READ_TOKENS, TOKENS, Security, SecuritySettings
 from testkit.faces import http
-from testkit.servers import serve
+from testkit.servers import serve, wait_for
 
 FULL, READ = "full-5c1d9e", "read-77ab02"
 EVENT = {"id": "e1", "time": 1650000000.0, "user": 42, "item": 7, "action": "click"}
@@ -43,14 +44,15 @@ def environment(pems):
     }
 
 
-@pytest.fixture(scope="module")
-def locked(repository, environment, tmp_path_factory):
+@pytest.fixture(scope="module", params=["nghttp2", "grpcio"])
+def locked(request, repository, environment, tmp_path_factory):
     """Mutual TLS and tokens together."""
     folder = tmp_path_factory.mktemp("locked")
     (folder / "tokens").write_bytes(f"\ufeff# the search backend\r\n\r\n{FULL}\r\n".encode())
     for name in "light", "features.toml":
         subprocess.run(["cp", "-R", repository.folder / name, folder], check=True)
     flags = ["--token-file", folder / "tokens", "--log-level", "debug"]
+    flags += ["--grpc-transport", request.param]
     with serve(folder, *flags, env=environment) as server:
         yield server
         assert FULL not in server.log() and READ not in server.log()
@@ -202,3 +204,49 @@ def test_settings_that_would_protect_nothing_are_refused(pems, tmp_path, monkeyp
     monkeypatch.setenv(TOKENS, "")
     with pytest.raises(errors.InputError, match="holds no token"):
         Security(SecuritySettings(), "127.0.0.1")
+
+
+@pytest.mark.parametrize("transport", ["nghttp2", "grpcio"])
+def test_tokens_and_certificates_are_replaced_without_a_restart(transport, ranker, tmp_path):
+    def issue(name):
+        authority = trustme.CA()
+        authority.cert_pem.write_to_path(tmp_path / name)
+        issued = authority.issue_cert("127.0.0.1")
+        issued.private_key_and_cert_chain_pem.write_to_path(tmp_path / "server.pem")
+
+    def call(authority, token):
+        context = ssl.create_default_context(cafile=tmp_path / authority)
+        headers = {"Authorization": f"Bearer {token}"}
+        with shortlist.Client(server.address, token=token, ca=tmp_path / authority) as caller:
+            caller.status()
+        assert http(server.http_address, "/v1/models", None, headers, tls=context).status == 200
+
+    issue("old")
+    (tokens := tmp_path / "tokens").write_text("first")
+    flags = ["--tls-cert", tmp_path / "server.pem", "--tls-key", tmp_path / "server.pem"]
+    with serve(
+        ranker.path, "--token-file", tokens, *flags, "--grpc-transport", transport
+    ) as server:
+        call("old", "first")
+        issue("new")
+        tokens.write_text("second")
+        wait_for(lambda: server.events("secrets_reloaded"))
+        call("new", "second")
+        with pytest.raises(errors.UnauthenticatedError):
+            call("new", "first")
+
+        (tmp_path / "server.pem").write_text("half a certificate")
+        tokens.write_text("third")
+        server.process.send_signal(signal.SIGHUP)
+        wait_for(lambda: len(server.events("secrets_reloaded")) > 1)
+        assert server.events("secrets_refused")[0]["kept"] == "certificates"
+        call("new", "third")
+
+        tokens.write_text("")
+        server.process.send_signal(signal.SIGHUP)
+        wait_for(
+            lambda: any(event["kept"] == "tokens" for event in server.events("secrets_refused"))
+        )
+        call("new", "third")
+        with pytest.raises(errors.UnauthenticatedError):
+            call("new", "")

@@ -128,12 +128,11 @@ class UnaryCall(StreamCall):
             self._chunks.append(data)
             return
         self._compressed, self._expected = _PREFIX.unpack_from(data)
+        most = SMALL_BYTES if self.ticket is None else self._core.settings.max_message_bytes
+        check_size(self._expected, most)
         if self._compressed:
             self._check_compression(self._compressed)
-        if self.ticket is None:
-            check_size(self._expected, SMALL_BYTES)
-        else:
-            check_size(self._expected, self._core.settings.max_message_bytes)
+        if self.ticket is not None:
             self._core.gate.reserve(self.ticket, self._expected)
         self._received = len(data) - _PREFIX.size
         # A view saves copying a large frame.
