@@ -1,10 +1,10 @@
 """The gRPC methods and HTTP routes that change profiles."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from aiohttp import web
 
@@ -24,16 +24,20 @@ from shortlist.server.settings import Settings
 from shortlist.stores.places import state_place
 from shortlist.v1 import profiles_pb2 as pb
 
-Forget = Callable[[Id], Awaitable[None]]
+
+class Forgetting(Protocol):
+    """Live features, which hold more of a user than the profile."""
+
+    async def forget(self, user: Id) -> None: ...
 
 
 class ProfileChanges:
-    def __init__(self, settings: Settings, work: Path, forget_features: Forget | None) -> None:
+    def __init__(self, settings: Settings, work: Path, live: Forgetting | None) -> None:
         """`work` is a folder that all workers share."""
         self._log = ChangeLog(state_place(settings.path, settings.state))
         self._follower = Follower(self._log, work / "changes")
         self._writer = ChangeWriter(self._log, self._follower)
-        self._forget_features = forget_features
+        self._live = live
         self.follow = self._follower.follow
 
     def grpc_methods(self, core: Core) -> Methods:
@@ -76,8 +80,8 @@ class ProfileChanges:
     async def _forget(self, core: Core, read: Callable[[], ChangeCall]) -> int:
         call = await asyncio.to_thread(read)
         changed = await self._change(core, lambda: call)
-        if self._forget_features is not None:
-            await self._forget_features(call.parts["user"].tolist()[0])
+        if self._live is not None:
+            await self._live.forget(call.parts["user"].tolist()[0])
         await asyncio.wrap_future(self._writer.erase_forgotten())
         return changed
 
