@@ -7,7 +7,7 @@ from time import monotonic
 import pytest
 
 from shortlist.errors import OverloadedError
-from shortlist.server.admission.gate import Gate, Sender
+from shortlist.server.admission.gate import Backlog, Gate, Sender
 from shortlist.server.admission.timed import Timed
 from shortlist.server.settings import Settings
 
@@ -41,12 +41,12 @@ async def test_a_request_waits_for_at_most_half_of_its_time():
 
 @on_loop
 async def test_long_work_holds_back_only_the_senders_of_long_work():
-    gate, heavy = Gate(Settings(Path())), Sender()
+    gate, heavy, backlog = Gate(Settings(Path())), Sender(), Backlog()
     for _ in range(3):
         ticket = gate.admit(heavy, monotonic(), None)
-        ticket.long = True
+        ticket.worked, ticket.backlog = True, backlog
         gate.release(ticket)
-    gate.long_jobs, gate.long_seconds = 6, 3.0
+    backlog.length, backlog.seconds = 6, 3.0
     assert len(fill(gate, None, heavy)) == 5
     assert len(fill(gate, None)) == 1024 - 5
 

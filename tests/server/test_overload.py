@@ -42,13 +42,14 @@ class Held:
         return task.result() if task.done() else task
 
 
-def test_the_wait_for_long_work_is_bounded_and_short_work_passes_it():
+def test_the_wait_for_long_work_is_bounded_and_work_of_another_length_passes_it():
     async def fill():
         held = Held(max_queue_seconds=0.025)
         accepted = [await held.queue() for _ in range(3)]
         with pytest.raises(OverloadedError, match="3 requests"):
             await held.queue()
         assert (await held.scheduler.run(lambda: 7, 1, Costs({1: 1e-5}), None))[0] == 7
+        assert (await held.scheduler.run(lambda: 8, 1, Costs({1: 5.0}), None))[0] == 8
         held.release.set()
         await asyncio.gather(*accepted)
         return held.scored

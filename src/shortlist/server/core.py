@@ -49,7 +49,7 @@ class Core:
         self.reject = self._unrouted.refused
         """Count a request that was refused before it became a call."""
         self._scheduler = Scheduler(self.gate)
-        self._shadows = Shadows(self._scheduler, extras.live)  # type: ignore[arg-type]
+        self._shadows = Shadows(self._scheduler, extras.live)
         self._id_prefix, self._numbers = secrets.token_hex(8), count()
 
     @property
@@ -118,6 +118,8 @@ class Core:
                 request, unfilled = await self._live.fill(request, scorer)
                 flags += unfilled
             rows = request.rows
+            if costs.reads_text is not False:
+                rows, costs = _by_text(request, scorer, costs)
             scores, start, end = await self._scheduler.run(
                 partial(scorer.evaluate, request), rows, costs, request.deadline, degrades
             )
@@ -132,7 +134,7 @@ class Core:
                 with_ids = not call.packed or call.request.all_items
                 answer = rank_request(scores, request, call.top_k, call.output, with_ids=with_ids)
                 if request.explain:
-                    await self._explain(answer, scorer, request, costs)
+                    await self._explain(answer, scorer, request, version.costs)
             else:
                 scores.whole(request.ids)
         except BaseException as error:
@@ -167,6 +169,19 @@ class Core:
         if isinstance(scorer, Explainer):
             work = partial(add_contributions, ranking, scorer, request)
             await self._scheduler.run(work, len(ranking), costs.of_explanation, request.deadline)
+
+
+def _by_text(request: Request, scorer: Scorer, costs: Costs) -> tuple[int, Costs]:
+    """The size of a request and its costs: a model of text costs by bytes, and not by rows."""
+    if costs.reads_text is None:
+        costs.reads_text = any(spec.dtype == "text" for spec in scorer.schema.inputs)
+    if not costs.reads_text:
+        return request.rows, costs
+    own, shared = (
+        sum(getattr(column, "nbytes", 0) for column in frame.others.values())
+        for frame in (request.candidates, request.context)
+    )
+    return min(own + (shared + 1) * request.rows, 2**31), costs.of_text
 
 
 def _check_unranked(request: Request) -> None:

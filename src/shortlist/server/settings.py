@@ -115,6 +115,9 @@ class Settings:
         Literal["debug", "info", "warning", "error"],
         Flag("How much to log. debug adds each refused request."),
     ] = "info"
+    no_input_health: Annotated[
+        bool, Flag("Do not sample requests for the metrics of each input.")
+    ] = False
     otlp_endpoint: Annotated[
         str | None, Flag("Send traces to this OTLP/gRPC URL.", metavar="URL")
     ] = None

@@ -4,29 +4,40 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 _SIZES = 34
-_UNTRIED_SECONDS = 0.004
+_UNKNOWN_SECONDS = 0.015
+_TEXT_BYTE_SECONDS = 3e-5
+"""What a small transformer takes. Like the figure above, it holds only until one is measured."""
 
 
 class Costs:
     """Seconds per row, kept apart for each doubling of the number of rows."""
 
-    def __init__(self, measured: Mapping[int, float]) -> None:
+    def __init__(self, measured: Mapping[int, float], untried: float = 0.004) -> None:
         """`measured` is seconds by number of rows, from the warm-up, and may be empty."""
-        self._rates: list[float] = [_UNTRIED_SECONDS / 2**size for size in range(_SIZES)]
+        self._rates: list[float] = [untried / 2**size for size in range(_SIZES)]
         for rows, seconds in sorted(measured.items()):
             size = (rows + 1).bit_length()
             self._rates[size:] = [seconds / (rows + 1)] * (_SIZES - size)
-        self.fell_back = False
-        """Whether the latest request ran out of time, which makes its cost no guide to the next."""
+        self.unpredictable = False
+        """Whether a request may take far longer than expected, so that it needs a thread."""
+        self.reads_text: bool | None = None
+        """Whether the model has text inputs, once the core has looked."""
 
     @cached_property
     def of_retrieval(self) -> "Costs":
         """Of finding the best of all items."""
-        return Costs({})
+        return Costs({}, _UNKNOWN_SECONDS)
 
     @cached_property
     def of_explanation(self) -> "Costs":
-        return Costs({})
+        return Costs({}, _UNKNOWN_SECONDS)
+
+    @cached_property
+    def of_text(self) -> "Costs":
+        """Of scoring text, by its bytes in place of rows."""
+        costs = Costs({0: _TEXT_BYTE_SECONDS})
+        costs.unpredictable = costs.reads_text = True
+        return costs
 
     def expect(self, rows: int) -> float:
         return self._rates[(rows + 1).bit_length()] * (rows + 1)
@@ -39,8 +50,9 @@ class Costs:
 
     def note_fallback(self, rows: int, seconds: float, flags: Sequence[str]) -> None:
         """After a pipeline that may fall back. While it does, that is what a request costs."""
-        self.fell_back = any(flag.startswith("fallback:") for flag in flags)
-        if self.fell_back:
+        fell_back = any(flag.startswith("fallback:") for flag in flags)
+        self.unpredictable = fell_back or bool(self.reads_text)
+        if fell_back:
             self._rates[(rows + 1).bit_length()] = seconds / (rows + 1)
 
     def doubt(self, rows: int) -> None:

@@ -33,15 +33,24 @@ _QUEUED = GaugeMetric("queued_requests", "Requests that were admitted and are no
 _QUEUED_BYTES = GaugeMetric("queued_bytes", "The size of those requests, and of unsent replies.")
 
 
+class Backlog:
+    """The work that one scoring thread has before it."""
+
+    length = 0
+    seconds = 0.0
+
+
 class Sender:
     """What the gate remembers of one connection."""
 
-    long_streak = 0
-    """How many of its latest requests in a row were scored on the thread for long work."""
+    backlog: Backlog | None = None
+    """Of the thread that its latest request went to, if that was long."""
+    streak = 0
+    """How many of its requests in a row went there."""
 
 
 class Ticket:
-    __slots__ = ("arrived", "deadline", "long", "placed", "received", "sender", "size")
+    __slots__ = ("arrived", "backlog", "deadline", "placed", "received", "sender", "size", "worked")
 
     def __init__(self, sender: Sender, arrived: float, deadline: float | None) -> None:
         self.sender, self.arrived, self.deadline = sender, arrived, deadline
@@ -49,8 +58,9 @@ class Ticket:
         """The bytes that are reserved for it."""
         self.received = 0
         """The bytes that have come. The face keeps this up to date."""
-        self.long: bool | None = None
-        """Whether any of its work went to the thread for long work. None before any work."""
+        self.worked = False
+        self.backlog: Backlog | None = None
+        """Of the thread that its work went to. The scheduler sets both."""
         self.placed = True
         """Whether it counts as queued. A request whose sender stalls gives up its place."""
 
@@ -70,8 +80,6 @@ class Gate:
         """Oldest first."""
         self._waiting: deque[Callable[[], float | None]] = deque()
 
-        self.long_jobs, self.long_seconds = 0, 0.0
-        """What the thread for long work has before it. The scheduler keeps these."""
         self.shedding_until = 0.0
         """Until then the server counts as overloaded, since it has just refused a request."""
         self._give_ups, self._patience = 0.0, settings.max_queue_seconds
@@ -97,8 +105,8 @@ class Gate:
         return ticket
 
     @property
-    def has_backlog(self) -> bool:
-        return bool(self._waiting) or self.long_jobs > 1
+    def has_waiting(self) -> bool:
+        return bool(self._waiting)
 
     def longest_wait(self, now: float, deadline: float | None) -> float:
         most = self._settings.max_queue_seconds
@@ -111,8 +119,8 @@ class Gate:
         if places <= _NO_QUEUE or places >= self._settings.max_queue:
             return places >= self._settings.max_queue
         ahead = len(self._receiving) + len(self._waiting)
-        if sender.long_streak >= _LONG_STREAK and self.long_jobs:
-            wait = self.long_seconds * (1 + ahead / self.long_jobs)
+        if (backlog := sender.backlog) and backlog.length and sender.streak >= _LONG_STREAK:
+            wait = backlog.seconds * (1 + ahead / backlog.length)
         else:
             wait = ahead * self.pace if ahead > _NO_QUEUE else 0.0
         return wait > self.longest_wait(now, deadline)
@@ -147,8 +155,10 @@ class Gate:
         self._queued_bytes[0] = self._bytes
 
     def release(self, ticket: Ticket) -> None:
-        if ticket.long is not None:
-            ticket.sender.long_streak = ticket.sender.long_streak + 1 if ticket.long else 0
+        if ticket.worked and (ticket.backlog or ticket.sender.backlog):
+            sender = ticket.sender
+            sender.streak = sender.streak + 1 if sender.backlog is ticket.backlog else 1
+            sender.backlog = ticket.backlog
         self._receiving.pop(ticket, None)
         self._places -= ticket.placed
         self._bytes -= ticket.size

@@ -1,11 +1,13 @@
 """Decides whether an admitted request's work runs at once, waits for a thread or is refused.
 
 Short work runs on the event loop, because a hop to a thread would cost about as much as the work.
-Long work has a queue and a thread, so that it never holds up short work or health checks.
+Longer work is queued for one of three threads by its length, so that nothing waits behind work
+that is far longer, and the loop stays free.
 """
 
 import asyncio
 import threading
+from bisect import bisect
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -18,11 +20,13 @@ from shortlist.errors import ExpiredError, OverloadedError
 from shortlist.inputs.request import Request
 from shortlist.results import Scorer, Scores
 from shortlist.server.admission.costs import Costs
-from shortlist.server.admission.gate import TICKET, Gate
+from shortlist.server.admission.gate import TICKET, Backlog, Gate
 
 T = TypeVar("T")
 
 _SHORT_SECONDS = 0.002
+_LANE_SECONDS = 0.025, 0.25
+"""The longest work of the first thread, and of the second."""
 _SPARE_JOBS = 8
 _DEGRADED_SHARE = 1 / 8
 """Work that can fall back is expected to take at most this share of the time that it has."""
@@ -42,11 +46,10 @@ class _Job:
     outcome: asyncio.Future[Outcome[Any]]
 
 
-class _Lane:
+class _Lane(Backlog):
     """A queue and its thread. Only the event loop changes the tallies."""
 
-    def __init__(self, report: Callable[[int, float], None] = lambda *_: None) -> None:
-        self.length, self.seconds, self._report = 0, 0.0, report
+    def __init__(self) -> None:
         self._jobs: SimpleQueue[_Job] = SimpleQueue()
         self._loop = asyncio.get_running_loop()
         threading.Thread(target=self._work, name="scoring", daemon=True).start()
@@ -63,7 +66,6 @@ class _Lane:
     def _tally(self, job: _Job, sign: int) -> None:
         self.length += sign
         self.seconds = self.seconds + sign * job.cost if self.length else 0.0
-        self._report(self.length, self.seconds)
 
     def _work(self) -> None:
         while True:
@@ -100,10 +102,8 @@ class Scheduler:
     """Make and call it on the event loop."""
 
     def __init__(self, gate: Gate) -> None:
-        def report(jobs: int, seconds: float) -> None:
-            gate.long_jobs, gate.long_seconds = jobs, seconds
-
-        self._gate, self._long, self._spare = gate, _Lane(report), _Lane()
+        self._gate, self._spare = gate, _Lane()
+        self._lanes = [_Lane() for _ in range(len(_LANE_SECONDS) + 1)]
 
     async def run(
         self,
@@ -116,11 +116,13 @@ class Scheduler:
         """Work that `degrades` gives a lesser answer when time is short, so it is always tried."""
         start, cost, ticket = monotonic(), costs.expect(rows), TICKET.get(None)
         left = inf if deadline is None else deadline - start
-        long = cost > _SHORT_SECONDS or costs.fell_back
-        if ticket is not None and not ticket.long:
-            ticket.long = long
-        if long:
-            return await self._long.run(self._job(work, rows, costs, left, degrades))
+        if ticket is not None:
+            ticket.worked = True
+        if cost > _SHORT_SECONDS or costs.unpredictable:
+            lane = self._lanes[bisect(_LANE_SECONDS, cost)]
+            if ticket is not None:
+                ticket.backlog = lane
+            return await lane.run(self._job(lane, work, rows, costs, left, degrades))
         if left < (0 if degrades else cost):
             raise _too_late(costs, rows, left)
         result = work()
@@ -130,13 +132,14 @@ class Scheduler:
 
     def _job(
         self,
+        lane: _Lane,
         work: Callable[[], Any],
         rows: int,
         costs: Costs,
         left: float,
         degrades: bool,
     ) -> _Job:
-        now, cost, lane = monotonic(), costs.expect(rows), self._long
+        now, cost = monotonic(), costs.expect(rows)
         start_by = now + left - (0 if degrades else cost)
         if left <= 0 or (start_by <= now and not lane.length):
             raise _too_late(costs, rows, left)
@@ -152,7 +155,8 @@ class Scheduler:
 
     async def spare(self, scorer: Scorer, request: Request, costs: Costs) -> Outcome[Scores]:
         """Work that no caller waits for. It is refused as soon as any other work has to wait."""
-        if self._gate.has_backlog or self._spare.length >= _SPARE_JOBS:
+        queued = any(lane.length > 1 for lane in self._lanes)
+        if queued or self._gate.has_waiting or self._spare.length >= _SPARE_JOBS:
             raise OverloadedError("the server has no time to spare")
         work = partial(scorer.evaluate, request)
         return await self._spare.run(_Job(work, costs, request.rows, 0.0, inf, asyncio.Future()))

@@ -52,7 +52,9 @@ def health_methods(core: Core, services: Collection[str]) -> Methods:
     def state(name: str) -> Any:
         if name and name not in services and name not in core.model_names():
             return HealthCheckResponse.SERVICE_UNKNOWN
-        return HealthCheckResponse.SERVING if core.ready else HealthCheckResponse.NOT_SERVING
+        # A model that is served stays healthy while another one is withheld.
+        serving = not core.stopping if name in core.model_names() else core.ready
+        return HealthCheckResponse.SERVING if serving else HealthCheckResponse.NOT_SERVING
 
     async def check(data: Payload, _: CallContext) -> bytes:
         name = parse(HealthCheckRequest, data).service

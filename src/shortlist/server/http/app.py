@@ -15,7 +15,7 @@ from shortlist.server.admission.gate import OVERLOADED, TICKET, Ticket
 from shortlist.server.admission.inflating import check_size
 from shortlist.server.admission.timed import Timed
 from shortlist.server.core import Core
-from shortlist.server.http import plain
+from shortlist.server.http import plain, rerank
 from shortlist.server.http.bodies import CORE
 from shortlist.server.http.connection import HttpConnection
 from shortlist.server.http.failures import failure
@@ -46,7 +46,8 @@ class HttpTransport:
 
         app = web.Application(middlewares=[entrance])
         app[CORE] = core
-        app.add_routes([*plain.routes(), *http_face.routes(), web.get("/metrics", scrape), *routes])
+        app.add_routes([*plain.routes(), *rerank.routes(), *http_face.routes()])
+        app.add_routes([web.get("/metrics", scrape), *routes])
         self._runner = web.AppRunner(
             app, handler_cancellation=True, shutdown_timeout=core.settings.drain_seconds
         )

@@ -63,7 +63,7 @@ async def _index(request: web.Request) -> web.Response:
 async def _model_ready(request: web.Request) -> web.Response:
     core = request.app[CORE]
     name = core.describe(*_model(request)).name
-    return json_reply({"name": name, "ready": core.ready}, 200 if core.ready else 503)
+    return json_reply({"name": name, "ready": not core.stopping}, 503 if core.stopping else 200)
 
 
 async def _model_metadata(request: web.Request) -> web.Response:

@@ -21,6 +21,7 @@ _DATATYPES = {
     "int64": "INT64",
     "bool": "BOOL",
     "category": TEXT,
+    "text": TEXT,
 }
 _STATES = {"serving": "READY", "ready": "READY", "loading": "LOADING", "failed": "UNAVAILABLE"}
 
@@ -35,7 +36,7 @@ def model_ready(core: Core, model: str, version: str) -> bool:
         core.describe(model, version)
     except NotFoundError:
         return False
-    return core.ready
+    return not core.stopping
 
 
 def model_metadata(core: Core, model: str, version: str) -> Json:

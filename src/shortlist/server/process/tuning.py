@@ -1,7 +1,6 @@
 """Settings of the process itself that the cost of a request depends on."""
 
 import gc
-import os
 import resource
 import sys
 from contextlib import suppress
@@ -25,9 +24,3 @@ def tune_process() -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
     # A full collection stops every thread. Keep the modules out of it.
     gc.freeze()
-
-
-def give_way() -> None:
-    """Let serving have the core before the calling thread does. Only Linux can tell them apart."""
-    if sys.platform == "linux":
-        os.nice(10)
