@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 from shortlist.errors import ShortlistError
 
 if TYPE_CHECKING:
+    from shortlist.changes.offline import update
     from shortlist.client import AsyncClient, Client
     from shortlist.compiler.driver import compile
-    from shortlist.compiler.profiles.update import update
     from shortlist.loading import load
     from shortlist.results import Ranking
     from shortlist.runtime.model import Model
@@ -35,7 +35,7 @@ _HOMES = {
     "Ranking": "results",
     "compile": "compiler.driver",
     "load": "loading",
-    "update": "compiler.profiles.update",
+    "update": "changes.offline",
 }
 
 

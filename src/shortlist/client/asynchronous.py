@@ -5,13 +5,13 @@ from typing import Any, Self, Unpack
 
 import grpc.aio
 
-from shortlist.client import exchanges
+from shortlist.client import exchanges, profiles
 from shortlist.client.connection import ClientOptions, Connection
 from shortlist.client.exchanges import Exchange, FeatureArguments, RankOptions, ScoreOptions, T
 from shortlist.features.serving.messages import Receipt
 from shortlist.inputs.frame import Array
 from shortlist.results import Ranking
-from shortlist.schema import Description
+from shortlist.schema import Description, Id
 from shortlist.v1.ranking_pb2 import StatusReply
 
 
@@ -32,6 +32,19 @@ class AsyncClient:
         self, model: str, candidates: Any = None, **arguments: Unpack[RankOptions]
     ) -> Ranking:
         return await self._send(exchanges.rank(model, candidates, **arguments))
+
+    async def upsert(
+        self, *, items: Any = None, users: Any = None, timeout: float | None = None
+    ) -> int:
+        return await self._send(profiles.upsert(items, users, timeout))
+
+    async def remove(
+        self, *, items: Any = None, users: Any = None, timeout: float | None = None
+    ) -> int:
+        return await self._send(profiles.remove(items, users, timeout))
+
+    async def forget(self, *, user: Id, timeout: float | None = None) -> None:
+        return await self._send(profiles.forget(user, timeout))
 
     async def record(self, events: Any, *, timeout: float | None = None) -> Receipt:
         return await self._send(exchanges.record(events, timeout))

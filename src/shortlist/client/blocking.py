@@ -5,13 +5,13 @@ from typing import Any, Self, Unpack
 
 import grpc
 
-from shortlist.client import exchanges
+from shortlist.client import exchanges, profiles
 from shortlist.client.connection import ClientOptions, Connection
 from shortlist.client.exchanges import Exchange, FeatureArguments, RankOptions, ScoreOptions, T
 from shortlist.features.serving.messages import Receipt
 from shortlist.inputs.frame import Array
 from shortlist.results import Ranking
-from shortlist.schema import Description
+from shortlist.schema import Description, Id
 from shortlist.v1.ranking_pb2 import StatusReply
 
 
@@ -30,6 +30,18 @@ class Client:
     def rank(self, model: str, candidates: Any = None, **arguments: Unpack[RankOptions]) -> Ranking:
         """As `Model.rank`. The result also says which versions answered."""
         return self._send(exchanges.rank(model, candidates, **arguments))
+
+    def upsert(self, *, items: Any = None, users: Any = None, timeout: float | None = None) -> int:
+        """Add whole profiles, or change some columns of known ones. Returns how many."""
+        return self._send(profiles.upsert(items, users, timeout))
+
+    def remove(self, *, items: Any = None, users: Any = None, timeout: float | None = None) -> int:
+        """Remove the profiles of these ids. A removed item is left out of rankings."""
+        return self._send(profiles.remove(items, users, timeout))
+
+    def forget(self, *, user: Id, timeout: float | None = None) -> None:
+        """Erase a user's sessions, counters and profile changes, and hide their stored profile."""
+        return self._send(profiles.forget(user, timeout))
 
     def record(self, events: Any, *, timeout: float | None = None) -> Receipt:
         """Store events, given as dicts or a table. After an error it is safe to send them again."""

@@ -50,14 +50,11 @@ class _PipelinePlan:
         schemas = {name: member.scorer.schema for name, member in members.items()}
         stages = [stage for stage in declaration.stages if isinstance(stage, ModelStage)]
         union = unite({stage: schemas[stage.name] for stage in stages})
-        self.keepers = {
-            attribute: name
-            for name, member in members.items()
-            for attribute in member.scorer.attribute_names
-        }
-        """For each item attribute, the last stage whose model keeps it."""
+        models = [member.scorer for member in members.values()]
+        self.attribute_names = tuple(dict.fromkeys(n for m in models for n in m.attribute_names))
+        readable = [*dict.fromkeys(name for model in models for name in model.column_names)]
         outputs = {name: schema.outputs for name, schema in schemas.items()}
-        names = RuleNames(declaration, union.schema, outputs, [*self.keepers], live)
+        names = RuleNames(declaration, union.schema, outputs, readable, live)
         self.schema = names.schema
         self.router = Router(replace(union, schema=names.schema), schemas, names.meanings)
         self.paces = {name: Pace() for name in members}
@@ -131,12 +128,12 @@ class BoundPipeline:
 
     @property
     def attribute_names(self) -> tuple[str, ...]:
-        return tuple(self._plan.keepers)
+        return self._plan.attribute_names
 
     def attributes(self, names: Sequence[str], ids: Ids) -> tuple[Mapping[str, Column], Array]:
         """As `Model.attributes`, from the last stage's model that keeps them all."""
         for member in reversed([*self.members.values()]):
-            if all(name in member.scorer.attribute_names for name in names):
+            if all(name in member.scorer.column_names for name in names):
                 return member.scorer.attributes(names, ids)
         raise InputError(
             f"no model of the pipeline keeps the item attributes {preview(names)}; "
