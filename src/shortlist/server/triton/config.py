@@ -1,6 +1,7 @@
 """The parts of a model's `config.pbtxt` that decide what its callers see."""
 
 import math
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cache
@@ -49,6 +50,7 @@ _MESSAGES = {
     "Value": {"string_value": "string"},
 }
 """Triton's own schema, as far as it is read. Other fields tune a server, and are passed over."""
+_LIST_WITHOUT_COLON = re.compile(r"""("[^"\n]*"|'[^'\n]*'|#.*)|\w(?=\s*\[)""")
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,8 @@ def read_config(path: Path) -> TritonConfig:
         raise ModelError(
             f"{path} is empty, as after a failed write; if it is not needed, delete it"
         )
+    # protobuf passes over a list that it does not know only if the optional colon is there.
+    text = _LIST_WITHOUT_COLON.sub(lambda found: found[1] or f"{found[0]}:", text)
     try:
         return _config(text_format.Parse(text, _config_type()(), allow_unknown_field=True))
     except (text_format.ParseError, ValueError, RecursionError) as error:

@@ -1,6 +1,7 @@
 """A reply's tensors under the names, types and shapes that `config.pbtxt` gives them."""
 
 import re
+from collections.abc import Sequence
 from math import prod
 
 import numpy as np
@@ -14,10 +15,33 @@ SHAP = "treeshap_output"
 """FIL's name for each input's contributions."""
 
 
-def configured_output(
-    config: TritonConfig, tensor: ConfiguredTensor, result: Scores | Ranking
-) -> Array:
-    """One row for each of the result's, in its order."""
+def wanted_outputs(config: TritonConfig, asked: Sequence[str]) -> list[ConfiguredTensor]:
+    """Those asked for, or else all but a classifier's label, which a compiled model lacks."""
+    if asked:
+        return [tensor for tensor in config.outputs if tensor.name in asked]
+    return _scores(config) or list(config.outputs)
+
+
+def explains(config: TritonConfig, tensors: Sequence[ConfiguredTensor]) -> bool:
+    return config.backend == FIL and any(tensor.name == SHAP for tensor in tensors)
+
+
+def configured_outputs(
+    config: TritonConfig,
+    tensors: Sequence[ConfiguredTensor],
+    result: Scores | Ranking,
+    ranked: bool,
+) -> dict[str, Array]:
+    """Unless the caller wants them `ranked`, the rows are in the order of its request."""
+    rows = slice(None) if ranked or isinstance(result, Scores) else np.argsort(result.indices)
+    return {tensor.name: _output(config, tensor, result)[rows] for tensor in tensors}
+
+
+def _scores(config: TritonConfig) -> list[ConfiguredTensor]:
+    return [tensor for tensor in config.outputs if tensor.data_type.startswith("FP")]
+
+
+def _output(config: TritonConfig, tensor: ConfiguredTensor, result: Scores | Ranking) -> Array:
     values = result.values if isinstance(result, Scores) else result.scores
     columns = values.reshape(len(values), len(result.outputs))
     shape = config.shape(tensor)[1:]
@@ -31,7 +55,7 @@ def configured_output(
             columns = columns.astype(np.float32) > config.threshold if one else columns.argmax(1)
         elif not shape and columns.shape[1] > 1:
             columns = columns.argmax(1)  # XGBoost's multi:softmax.
-    elif len(config.outputs) > 1:
+    elif len(config.outputs) > 1 and _scores(config) != [tensor]:
         columns = columns[:, _columns_of(tensor.name, result.outputs)]
     width = prod(columns.shape[1:])
     if width == 1 and shape == (2,):
