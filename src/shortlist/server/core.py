@@ -1,14 +1,14 @@
 """What every face calls: it picks a version, schedules the request's work and accounts for it."""
 
+import itertools
 import secrets
 from collections.abc import Awaitable, Callable, Set
 from dataclasses import replace
 from functools import partial
-from itertools import count
 from time import monotonic
 from typing import Any, TypeVar
 
-from shortlist.errors import InputError
+from shortlist.errors import InputError, TooLargeError
 from shortlist.inputs.request import Call, Request
 from shortlist.results import Explainer, Ranking, Scorer, Scores, add_contributions, rank_request
 from shortlist.runtime.model import Model
@@ -17,7 +17,7 @@ from shortlist.server.admission.costs import Costs
 from shortlist.server.admission.gate import Gate
 from shortlist.server.admission.scheduler import Scheduler
 from shortlist.server.extras import Extras
-from shortlist.server.repository.catalog import VersionStatus
+from shortlist.server.repository.catalog import Catalog, VersionStatus
 from shortlist.server.repository.routing import in_order
 from shortlist.server.repository.watcher import Repository
 from shortlist.server.settings import Settings
@@ -50,12 +50,16 @@ class Core:
         """Count a request that was refused before it became a call."""
         self._scheduler = Scheduler(self.gate)
         self._shadows = Shadows(self._scheduler, extras.live)
-        self._id_prefix, self._numbers = secrets.token_hex(8), count()
+        self._id_prefix, self._numbers = secrets.token_hex(8), itertools.count()
 
     @property
     def ready(self) -> bool:
         """Whether a load balancer should send calls here."""
         return not self.stopping and self._repository.ready
+
+    @property
+    def catalog(self) -> Catalog:
+        return self._repository.catalog
 
     def score(self, call: Call) -> Awaitable[Scores]:
         """Scores in input order. An id with no profile is an error."""
@@ -157,10 +161,12 @@ class Core:
         """The caller's request, with the best of all items as its ids."""
         request = call.request
         filled, flags = await self._live.fill(request, scorer) if self._live else (request, ())
-        work = partial(scorer.retrieve, filled, call.top_k, call.output)
-        found, _, _ = await self._scheduler.run(
-            work, call.top_k or 0, costs.of_retrieval, request.deadline
-        )
+        most = self.settings.max_candidates
+        count = most + 1 if call.top_k is None else min(call.top_k, most + 1)
+        work = partial(scorer.retrieve, filled, count, call.output)
+        found, _, _ = await self._scheduler.run(work, count, costs.of_retrieval, request.deadline)
+        if count > most and found.rows > most:
+            raise TooLargeError(f"all_items returns at most {most} items; give a top_k within that")
         return replace(found, context=request.context), flags
 
     async def _explain(

@@ -103,7 +103,7 @@ class Settings:
     ] = 20.0
 
     state: Annotated[
-        str | None, Flag("The store of live features: a folder or a URL.", metavar="DIR|URL")
+        str | None, Flag("The store of live features and changed profiles.", metavar="DIR|URL")
     ] = None
     cold_state: Annotated[
         str | None, Flag("The store that old session entries move to.", metavar="DIR|URL")

@@ -82,7 +82,7 @@ class Gate:
 
         self.shedding_until = 0.0
         """Until then the server counts as overloaded, since it has just refused a request."""
-        self._give_ups, self._patience = 0.0, settings.max_queue_seconds
+        self._give_ups, self._gave_up_at, self._patience = 0.0, 0.0, settings.max_queue_seconds
 
         self.pace = 1e-4
         """The loop's seconds for one request, reading and writing included."""
@@ -112,7 +112,8 @@ class Gate:
         most = self._settings.max_queue_seconds
         if deadline is not None:
             return min(most, (deadline - now) * _WAIT_SHARE)
-        return self._patience if now < self.shedding_until else most
+        # What callers were last seen to bear grows again, until they give up anew.
+        return min(most, self._patience * (1 + max(now - self._gave_up_at, 0.0)))
 
     def _is_full(self, sender: Sender, now: float, deadline: float | None) -> bool:
         places = self._places
@@ -168,12 +169,9 @@ class Gate:
     def learn_patience(self, gave_up_after: float | None) -> None:
         """HTTP headers carry no deadline. If many callers give up, their time stands in for it."""
         self._give_ups = 0.9 * self._give_ups + 0.1 * (gave_up_after is not None)
-        most, now = self._settings.max_queue_seconds, monotonic()
         if gave_up_after is not None and self._give_ups > 0.3:
-            self._patience = min(most, max(gave_up_after, _LEAST_PATIENCE_SECONDS) * _WAIT_SHARE)
-            self.shedding_until = now + _SHEDDING_SECONDS
-        elif now > self.shedding_until:
-            self._patience = most
+            self._patience = max(gave_up_after, _LEAST_PATIENCE_SECONDS) * _WAIT_SHARE
+            self._gave_up_at = monotonic()
 
     def has_turn(self, ticket: Ticket) -> bool:
         """Call it once the body is there. If it is false, pass a function to `wait_for_turn`."""

@@ -26,6 +26,7 @@ from shortlist.server.process import tuning
 from shortlist.server.process.listener import Listener
 from shortlist.server.process.ports import Ports
 from shortlist.server.process.workspace import Workspace
+from shortlist.server.profiles import ProfileChanges
 from shortlist.server.repository.watcher import open_repository
 from shortlist.server.security import Security
 from shortlist.server.services import Service
@@ -54,14 +55,15 @@ async def _run(
     security = Security(settings.security, settings.host)
     async with AsyncExitStack() as stack:
         live = _open_live(settings)
-        services: list[Service] = [live] if live else []  # type: ignore[list-item]
+        changes = ProfileChanges(settings, work.folder, live)
+        services: list[Service] = [live, changes] if live else [changes]
         for service in services:
             stack.push_async_callback(service.close)
         extras = Extras(live, _open_log(settings, stack), _open_tracer(settings, stack))
         repository = (
-            open_repository(settings, work, live.check, live.provides)
+            open_repository(settings, work, live.check, live.provides, changes.follow)
             if live
-            else open_repository(settings, work)
+            else open_repository(settings, work, follow=changes.follow)
         )
         release_memory()
         core = Core(settings, repository, extras)
@@ -99,8 +101,10 @@ def _open_live(settings: Settings) -> "Live | None":
         from shortlist.server.live_features import open_live
 
         return open_live(settings)
-    if settings.state or settings.cold_state:
-        raise InputError(f"--state keeps live features, but {settings.path} has no features.toml")
+    if settings.cold_state:
+        raise InputError(
+            f"--cold-state keeps live features, but {settings.path} has no features.toml"
+        )
     return None
 
 
@@ -129,7 +133,7 @@ def _open_tracer(settings: Settings, stack: AsyncExitStack) -> "Tracer | None":
 def _grpc_methods(core: Core, metrics: Metrics, services: list[Service]) -> Methods:
     methods = {**ranker_methods(core, metrics.cpu_seconds), **inference_methods(core)}
     for service in services:
-        methods.update((getattr(service, "grpc_handler", None) or service.grpc_methods)(core))
+        methods.update(service.grpc_methods(core))
     names = [*service_names(methods), HEALTH]
     pools = [descriptor_pool.Default(), messages.POOL]
     return {**methods, **health_methods(core, names), **reflection_methods(names, pools)}
