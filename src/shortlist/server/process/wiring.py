@@ -133,7 +133,7 @@ def _open_tracer(settings: Settings, stack: AsyncExitStack) -> "Tracer | None":
 def _grpc_methods(core: Core, metrics: Metrics, services: list[Service]) -> Methods:
     methods = {**ranker_methods(core, metrics.cpu_seconds), **inference_methods(core)}
     for service in services:
-        methods.update(service.grpc_methods(core))
+        methods.update((getattr(service, "grpc_handler", None) or service.grpc_methods)(core))
     names = [*service_names(methods), HEALTH]
     pools = [descriptor_pool.Default(), messages.POOL]
     return {**methods, **health_methods(core, names), **reflection_methods(names, pools)}
