@@ -107,6 +107,16 @@ def test_a_listwise_network_gets_whole_groups(tmp_path, monkeypatch):
     np.testing.assert_allclose(scores(model, rows, group="query"), expected, atol=1e-6)
 
 
+def test_a_row_for_which_a_network_gives_nan_is_refused_or_left_empty(tmp_path):
+    onnx.save(
+        onnx.parser.parse_model(LISTWISE.replace("Softmax<axis = 0>", "Sqrt")), tmp_path / "m.onnx"
+    )
+    model, rows = shortlist.load(tmp_path / "m.onnx"), {"price": [4.0, -1.0]}
+    with pytest.raises(InputError, match="row 2: the model gave no number"):
+        scores(model, rows)
+    np.testing.assert_equal(scores(model, rows, allow_unknown=True), [2, np.nan])
+
+
 def test_integer_ids_that_pandas_wrote_as_floats_are_found(tmp_path, ranker):
     items = pd.DataFrame(ranker.x, columns=ranker.names).assign(item_id=range(400))
     shortlist.compile(ranker.path, tmp_path / "1", items=items)

@@ -2,6 +2,7 @@ import json
 import shutil
 import sys
 
+import catboost
 import lightgbm
 import numpy as np
 import onnx
@@ -97,6 +98,21 @@ def test_a_pipeline_scores_and_ranks_each_group_as_a_request(run, ranker, rows, 
     assert report["unscored"] == 350
 
 
+def test_a_filter_reads_a_live_feature_from_a_column_and_is_explained(run, tmp_path, rows, light):
+    counter = 'counter.seen = {action = "view", by = "item", window = "1d"}'
+    (tmp_path / "repo/features.toml").write_text(counter)
+    (tmp_path / "repo/search/1/pipeline.toml").write_text(
+        '[[stage]]\nfilter = "seen == 0"\n[[stage]]\nmodel = "light"'
+    )
+    rows.assign(seen=(seen := rows.index % 3 == 0)).to_csv("in.csv")
+    for options in "", "--group query":
+        run(f"score repo/search/1 in.csv --explain -o out.parquet {options}")
+        found = pd.read_parquet("out.parquet")
+        np.testing.assert_allclose(found.stage_light, np.where(seen, np.nan, light), atol=1e-6)
+        assert (found.decision.str.startswith("dropped") == seen).all()
+    assert (found["rank"].isna() == seen).all()
+
+
 def test_a_pipeline_names_the_version_that_is_missing(run, tmp_path, rows, light):
     shutil.rmtree(tmp_path / "repo/heavy/1")
     assert "expected the version '1'" in run("score repo/search/1 in.csv --group query")
@@ -134,3 +150,12 @@ def test_eval_takes_a_column_as_baseline_and_rows_without_a_label(run, ranker, r
     assert report["metrics"]["ndcg@10"] == pytest.approx(ndcg(rows, rows.new))
     assert report["baseline"]["ndcg@10"] == pytest.approx(ndcg(rows, rows.old))
     assert "names no file" in run("eval m.cbm in.csv --label label --group query --baseline m2.cbm")
+
+
+def test_explain_adds_the_trainers_shap_values(run, ranker, rows):
+    run("score m.cbm in.csv --explain --group query --keep query -o out.csv")
+    found = pd.read_csv("out.csv")
+    names = [f"shap_{name}" for name in (*ranker.names, "expected_value")]
+    expected = ranker.model.get_feature_importance(catboost.Pool(ranker.x), type="ShapValues")
+    assert list(found) == ["query", "score", "rank", *names]
+    np.testing.assert_allclose(found[names], expected, atol=1e-5)

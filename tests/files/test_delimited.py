@@ -101,6 +101,12 @@ def test_a_quote_inside_a_cell_is_text(tmp_path):
     assert found["name"] == ['5" disk', 'a"\nb', "c"]
 
 
+def test_an_irregular_row_may_start_with_many_empty_cells(tmp_path):
+    header = "\t".join(["id", "name", "x", *(f"c{n}" for n in range(60))][::-1])
+    found = read(tmp_path / "a.tsv", header + "\n" + "\t" * 60 + '1\t5" disk\t7\n')
+    assert found == {"id": ["7"], "name": ['5" disk'], "x": [1]}
+
+
 def test_vectors_and_wide_integers_are_parsed_exactly(tmp_path):
     path = tmp_path / "a.csv"
     path.write_text('v,n\n"[1, 2]",9007199254740993\n[3 4],5.0\n[],\n')

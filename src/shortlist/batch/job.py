@@ -34,7 +34,8 @@ class Job:
         spare = [*spare, group or ""]
         wiring = wire(model.schema, table, scoring.context, scoring.ignore, spare, once)
         self.types: Types = {**({group: None} if group else {}), **wiring.types}
-        self.streams = not mixes_rows(model)
+        # A pipeline ranks each group itself.
+        self.streams = not mixes_rows(model) and (isinstance(model, Model) or not group)
         """False if the whole table must be read before any of it can be scored."""
         if not self.streams and not group:
             raise InputError(
@@ -43,7 +44,7 @@ class Job:
                 "from another with --group"
             )
         self._scorer = RowScorer(model, wiring, scoring)
-        self.reason_names = self._scorer.reason_names
+        self.reasons = self._scorer.reasons
 
     def score(self, chunk: Chunk) -> Scored:
         return _score(self._scorer, self.group, chunk)
@@ -54,7 +55,7 @@ class Job:
     def scores_on(self, mapper: Mapper, load: Callable[[], FileScorer]) -> Iterator[Scored]:
         """Other processes `load` the model and open the table's parts for themselves."""
         if not self.streams:
-            raise InputError("this model needs whole groups, so it cannot be spread with --ray")
+            raise InputError("whole groups are scored together here, which --ray cannot do")
         step = _Remote(load, self._scorer.wiring, self._scorer.scoring, self.group, self.types)
         return (scored for results in mapper(step, self.table.parts()) for scored in results)
 

@@ -6,11 +6,13 @@ from functools import cached_property
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
+import pyarrow as pa
 
 from shortlist.batch.groups import codes
 from shortlist.batch.requests import requests
 from shortlist.batch.wiring import Wiring
 from shortlist.errors import InputError, among, preview
+from shortlist.files import NUMBER, TEXT
 from shortlist.inputs.frame import Array, Arrow
 from shortlist.inputs.ids import ids_at
 from shortlist.inputs.request import Request
@@ -45,8 +47,8 @@ class Scored:
 
     values: Array
     """A column for each output."""
-    reasons: Array
-    """A column for each of `RowScorer.reason_names`."""
+    reasons: Sequence[Array]
+    """The columns that `RowScorer.reasons` names."""
     places: Array | None = None
     """A pipeline's rank for each row within its request, from 1. NaN if it left the row out."""
     groups: Arrow | None = None
@@ -55,14 +57,14 @@ class Scored:
 
     def __getitem__(self, rows: slice) -> "Scored":
         places = None if self.places is None else self.places[rows]
-        return Scored(self.values[rows], self.reasons[rows], places)
+        return Scored(self.values[rows], [column[rows] for column in self.reasons], places)
 
 
 def mixes_rows(model: FileScorer) -> bool:
     """Whether a candidate's score depends on the others in its request."""
     if isinstance(model, Model):
         return bool(getattr(model.engine, "mixes_rows", False))
-    return bool(getattr(model, "mixes_rows", True))
+    return model.mixes_rows
 
 
 @dataclass(frozen=True)
@@ -72,21 +74,23 @@ class RowScorer:
     scoring: Scoring
 
     @cached_property
-    def reason_names(self) -> list[str]:
-        """What explains a score: a model's SHAP values, or the scores of a pipeline's stages."""
+    def reasons(self) -> Arrow:
+        """The schema of what explains a score: SHAP values, or a pipeline's stages and rules."""
         model, outputs = self.model, self.model.schema.outputs
         if not self.scoring.explain:
-            return []
+            return pa.schema([])
         if not isinstance(model, Model):
-            return [f"stage_{name}" for name in getattr(model, "stage_names", ())]
+            stages = [(f"stage_{name}", NUMBER) for name in model.stage_names]
+            return pa.schema([*stages, ("decision", TEXT)])
         inputs = [*(spec.name for spec in model.schema.inputs), "expected_value"]
         prefixes = [f"shap_{output}" for output in outputs] if outputs[1:] else ["shap"]
-        return [f"{prefix}_{name}" for prefix in prefixes for name in inputs]
+        return pa.schema([(f"{prefix}_{name}", NUMBER) for prefix in prefixes for name in inputs])
 
     def __call__(self, data: Arrow, groups: Arrow | None = None) -> Scored:
         """With `groups`, each of them is one request."""
-        count, widths = data.num_rows, (len(self.model.schema.outputs), len(self.reason_names))
-        values, reasons = (np.full((count, width), np.nan) for width in widths)
+        count = data.num_rows
+        values = np.full((count, len(self.model.schema.outputs)), np.nan)
+        reasons = [np.full(count, np.nan, "O" if k == TEXT else "d") for k in self.reasons.types]
         ordered = groups is not None and not isinstance(self.model, Model)
         places = np.full(count, np.nan) if ordered else None
         if groups is not None:
@@ -98,8 +102,8 @@ class RowScorer:
                     continue
                 scores = self._evaluate(request)
                 values[rows] = scores.values.reshape(len(rows), -1)
-                if self.reason_names:
-                    reasons[rows] = self._reasons(request, scores)
+                if reasons:
+                    self._explain(request, scores, rows, reasons)
             if places is not None and scores.order is not None:
                 places[rows[scores.order]] = np.arange(len(scores.order)) + 1
         return Scored(values, reasons, places)
@@ -115,16 +119,17 @@ class RowScorer:
             raise InputError(f"the model gave no number for this row; {advice}", int(rows[0]))
         raise _unknown("item", ids_at(request.ids, rows), int(rows[0]), self.wiring.item)
 
-    def _reasons(self, request: Request, scores: Scores) -> Array:
-        found = np.full((request.rows, len(self.reason_names)), np.nan)
+    def _explain(self, request: Request, scores: Scores, rows: Array, into: list[Array]) -> None:
         if not isinstance(self.model, Model):
-            for at, name in enumerate(self.reason_names):
-                found[:, at] = scores.stages.get(name.removeprefix("stage_"), np.nan)
-        elif scores.unscored is None:
-            found[:] = self.model.contributions(request).reshape(found.shape)
-        elif len(rows := np.flatnonzero(~scores.unscored)):
-            found[rows] = self.model.contributions(request.take(rows)).reshape(len(rows), -1)
-        return found
+            for name, column in zip(self.model.stage_names, into, strict=False):
+                column[rows] = scores.stages.get(name, np.nan)
+            into[-1][rows[list(scores.decisions)]] = list(scores.decisions.values())
+            return
+        if scores.unscored is not None:
+            request, rows = request.take(kept := np.flatnonzero(~scores.unscored)), rows[kept]
+        found = self.model.contributions(request).reshape(len(rows), len(into))
+        for column, values in zip(into, found.T, strict=True):
+            column[rows] = values
 
     def _is_stranger(self, request: Request) -> bool:
         if request.user is None or not self.wiring.stored_user:

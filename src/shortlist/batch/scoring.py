@@ -109,7 +109,7 @@ class _Run:
     def _batch(self, scored: Scored) -> Arrow:
         ranks = [] if scored.places is None else [scored.places]
         columns = [
-            pa.array(c, from_pandas=True) for c in (*scored.values.T, *ranks, *scored.reasons.T)
+            pa.array(c, from_pandas=True) for c in (*scored.values.T, *ranks, *scored.reasons)
         ]
         return pa.RecordBatch.from_arrays(columns, schema=self._added)
 
@@ -155,7 +155,7 @@ def _added_schema(job: Job, output: Output, kept: Sequence[str]) -> Arrow:
     several = [f"{output.name}_{name}" for name in job.outputs]
     fields = [(name, pa.float64()) for name in (several if several[1:] else [output.name])]
     fields += [("rank", pa.int64())] * bool(job.group)
-    schema = pa.schema(fields + [(name, pa.float64()) for name in job.reason_names])
+    schema = pa.schema([*fields, *job.reasons])
     if output.top_k is not None and not job.group:
         raise InputError("--top-k keeps the best rows of each group; name its column with --group")
     if taken := repeated([*kept, *schema.names]):

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from shortlist.errors import ModelError, preview
+from shortlist.features.declarations import FEATURES_FILE, read_declarations
 from shortlist.loading import load
 from shortlist.pipeline import BoundPipeline, Member, read_pipeline
 from shortlist.server.repository.routing import NAME, ROUTING_FILE, Routing, read_routing
@@ -14,16 +15,19 @@ from shortlist.server.repository.routing import NAME, ROUTING_FILE, Routing, rea
 
 def open_pipeline(file: Path) -> BoundPipeline:
     """`file` lies in REPOSITORY/NAME/VERSION/, or above that in the same repository."""
-    pipeline = read_pipeline(file)
-    names = {name for name, _ in pipeline.models}
+    names = {name for name, _ in read_pipeline(file).models}
     above = Path(os.path.abspath(file)).parents[:3][::-1]  # noqa: PTH100
     repository = next((at for at in above if any((at / name).is_dir() for name in names)), None)
-    if names and repository is None:
+    if repository is None:
         raise ModelError(
             f"{file}: found no folder for the models {preview(sorted(names))}; "
             "a pipeline lies in NAME/VERSION/ of the repository that holds its models"
         )
-    bound = pipeline.bind(partial(_member, repository or file.parent))
+    # A rule that reads a live feature finds it as a column of the file.
+    live = (
+        read_declarations(repository).rule_inputs() if (repository / FEATURES_FILE).exists() else ()
+    )
+    bound = read_pipeline(file, live).bind(partial(_member, repository))
     versions = ", ".join(f"{name} {version}" for name, version in bound.versions.items())
     logging.getLogger(__name__).warning(f"{file}: using the versions {versions}")
     return bound

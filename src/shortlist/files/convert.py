@@ -31,6 +31,7 @@ _SIGNS = ((r"^(?:\((\d.*)\)|(\d.*)-|\x{2212}(.*))$", r"-\1\2\3"), (r"^\+", ""))
 _WORDS = (("(?i)^true$", "1"), ("(?i)^false$", "0"))
 _ZERO_FRACTION = (r"^(-?\d+)\.0*$", r"\1")
 _THOUSANDS = r"^-?[1-9]\d?\d?((,\d\d\d)+\.\d+|(,\d\d\d){%d,}|([ ']\d\d\d)+(\.\d+)?)$"
+_SWAPPED_MARKS = bytes.maketrans(b".,", b",.")
 
 _FAILURES = (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError)
 
@@ -108,9 +109,10 @@ def _advice(found: object, kind: Arrow) -> str:
 
 def _numbers(text: Arrow, kind: Arrow, decimal: str | None) -> Arrow:
     """Each step is taken only if the cheaper ones before it leave a cell that is no number."""
-    if decimal == ",":
-        for old, new in ((".", "\0"), (",", "."), ("\0", ",")):
-            text = pc.replace_substring(text, old, new)
+    if decimal == "," and len(text):
+        validity, offsets, data = text.buffers()
+        buffers = [validity, offsets, pa.py_buffer(data.to_pybytes().translate(_SWAPPED_MARKS))]
+        text = pa.Array.from_buffers(TEXT, len(text), buffers, offset=text.offset)
     with suppress(pa.ArrowInvalid):
         return text.cast(kind)
     with suppress(pa.ArrowInvalid):

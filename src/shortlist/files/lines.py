@@ -33,6 +33,8 @@ class Block:
     size: int
     """The bytes on disk that were read for it."""
     last: bool = False
+    data: bytes = b""
+    """The buffer that the lines were cut from, which is quicker to search."""
 
     def numbered_from(self, row: int) -> "Block":
         return replace(self, first_row=row)
@@ -132,31 +134,26 @@ def head(path: Path, encoding: str, size: int = HEAD) -> str:
         return str(data.decode("utf-8-sig"))
 
 
-def blocks(path: Path, encoding: str, skip: int = 0) -> Iterator[Block]:
-    """From byte `skip` of the text on."""
+def blocks(path: Path, encoding: str, skip: int = 0, scale: float = 1) -> Iterator[Block]:
+    """From byte `skip` of the text on, in blocks of `scale` times the usual size."""
     with _opened(path, encoding) as (raw, stream):
         start = stream.read(skip + HEAD).removeprefix(codecs.BOM_UTF8)
         end = b"\r" if b"\r" in start and b"\n" not in start else b"\n"
         above, row, done = start[:skip].count(end), 1, 0
         rest, ahead = start[skip:], stream.read(1)
         while rest or ahead:
-            data = b"".join([rest, ahead, stream.read(max(chunk_bytes(), len(rest)))])
+            data = b"".join([rest, ahead, stream.read(max(int(scale * chunk_bytes()), len(rest)))])
             if not (ahead := stream.read(1)) and not data.endswith(end):
                 data += end
-            ends = line_ends(data, end)
+            ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord(end)) + 1
             rest = data[ends[-1] if len(ends) else 0 :]
             if len(ends):
                 buffers = [None, pa.py_buffer(np.r_[0, ends].astype(np.int32)), pa.py_buffer(data)]
                 records = pa.Array.from_buffers(pa.binary(), len(ends), buffers)
                 lines = above + row + np.arange(len(ends))
-                yield Block(str(path), records, row, lines, raw.tell() - done, not ahead)
+                yield Block(str(path), records, row, lines, raw.tell() - done, not ahead, data)
                 row, done = row + len(ends), raw.tell()
             if len(rest) > LONGEST_RECORD:
                 raise InputError(
                     f"{path}, line {above + row}: a line may take {LONGEST_RECORD >> 20} MB"
                 )
-
-
-def line_ends(data: bytes, end: bytes = b"\n") -> Array:
-    """The offset just past each line."""
-    return np.flatnonzero(np.frombuffer(data, np.uint8) == ord(end)) + 1

@@ -17,6 +17,9 @@ from shortlist.files.lines import blocks, contents, head
 from shortlist.files.options import Options
 from shortlist.inputs.frame import Arrow
 
+BLOCK_CHUNKS = 1.9
+"""Larger blocks spread polars' cost per call, but from 8 MB on the allocator reuses no buffer."""
+
 
 def open_delimited(path: Path, options: Options, usual: str) -> OpenFile:
     text, whole = head(path, options.encoding), Place(str(path), range(0))
@@ -36,7 +39,9 @@ def open_delimited(path: Path, options: Options, usual: str) -> OpenFile:
     names = [n or (f"column_{at + 1}" if "" in names[:at] else n) for at, n in enumerate(names)]
 
     def parts() -> Iterator[_Part]:
-        for rows in regular_rows(blocks(path, options.encoding, dialect.skip), dialect):
+        for rows in regular_rows(
+            blocks(path, options.encoding, dialect.skip, BLOCK_CHUNKS), dialect
+        ):
             yield _Part(rows, dialect, {name: at for at, name in enumerate(names)})
 
     schema = pa.schema([(name, TEXT) for name in names])
@@ -69,26 +74,29 @@ class _Part:
 
         dialect = self.dialect
         # A header keeps polars from taking the first row's bytes for the mark of a compressed file.
-        header = dialect.separator.join(f"c{at}" for at in range(dialect.width))
-        text = b"".join([header.encode(), b"\n", contents(self.rows.records)])
-        read = partial(
-            pl.read_csv,
+        names = [f"c{at}" for at in range(dialect.width)]
+        header = f"{dialect.separator.join(names)}\n".encode()
+        text = b"".join([header, contents(self.rows.records)])
+        scan = partial(
+            pl.scan_csv,
             text,
-            columns=[f"c{at}" for at in wanted],
             separator=dialect.separator,
             quote_char='"' if self.rows.quoted else None,
             decimal_comma=dialect.decimal == ",",
             empty_string_is_null=False,
         )
-        texts = {f"c{at}": pl.String() for at in range(dialect.width)}
-        plain = {NUMBER: pl.Float64(), pa.int64(): pl.Int64()}
-        numbers = {f"c{at}": plain[kind] for at, kind in wanted.items() if kind in plain}
-        frame = None
+        texts = dict.fromkeys(names, pl.String())
+        plain = {NUMBER.id: pl.Float64(), pa.int64().id: pl.Int64()}
+        numbers = {
+            names[at]: plain[k.id] for at, k in wanted.items() if k is not None and k.id in plain
+        }
+        chosen, frame = pl.selectors.by_index(list(wanted)), None
         # Even with a decimal comma, polars would read 1.234 as a little over one.
         if numbers and not (dialect.decimal == "," and b"." in text):
             missing = dict.fromkeys(numbers, dialect.missing) if dialect.missing else None
             with suppress(pl.exceptions.ComputeError):
-                frame = read(schema=texts | numbers, null_values=missing)
-        table = (read(schema=texts) if frame is None else frame).rechunk().to_arrow()
-        columns = (table[f"c{at}"].chunk(0) for at in wanted)
-        return [c.cast(TEXT) if pa.types.is_large_string(c.type) else c for c in columns]
+                frame = scan(schema=texts | numbers, null_values=missing).select(chosen).collect()
+        if frame is None:
+            frame = scan(schema=texts).select(chosen).collect()
+        (batch,) = frame.rechunk().to_arrow().to_batches()
+        return [c.cast(TEXT) if pa.types.is_large_string(c.type) else c for c in batch.columns]

@@ -20,7 +20,7 @@ import pyarrow.compute as pc
 from shortlist.errors import InputError
 from shortlist.files.chunks import Place
 from shortlist.files.formats.dialect import Dialect, split
-from shortlist.files.lines import LONGEST_RECORD, Block, contents, line_ends
+from shortlist.files.lines import LONGEST_RECORD, Block, contents
 from shortlist.inputs.frame import Arrow
 
 _TOTAL = re.compile(r'"?(Grand [Tt]otal|GRAND TOTAL|Totals?|TOTALS?|Sum|SUM):?')
@@ -62,38 +62,38 @@ def regular_rows(blocks: Iterator[Block], dialect: Dialect) -> Iterator[Rows]:
 def _blank(dialect: Dialect) -> str:
     """The pattern of a row that holds no data."""
     mark = re.escape(dialect.separator)
-    return rf'^((\s|{mark}|"\s*")*|#[^{mark}]*)$' if dialect.width > 1 else r"^\s*$"
+    return rf'^(?:(?:[\s{mark}]|"\s*")*|#[^{mark}]*)$' if dialect.width > 1 else r"^\s*$"
 
 
 def _as_they_stand(block: Block, dialect: Dialect) -> Rows | None:
+    """The block's rows, if each is one line in which quotes only enclose whole cells."""
     records, place = block.without(_blank(dialect))
-    text, mark = contents(records).to_pybytes(), dialect.separator.encode()
-    if dialect.spaced or (b"\r" in text and re.search(rb"\r(?!\n)", text)):
+    text = np.frombuffer(contents(records), np.uint8)
+    if dialect.spaced or (b"\r" in block.data and re.search(rb"\r(?!\n)", block.data)):
         return None
-    if quoted := dialect.quotes and b'"' in text:
-        cell = rb'"(?<![^%b\n]")[^"\n]*+(?:""[^"\n]*+)*+"(?=[%b\r\n])' % ((re.escape(mark),) * 2)
-        if b'"' in (text := re.sub(cell, b"", text)):
+    lengths = pc.binary_length(records).to_numpy()
+    starts, marks = np.cumsum(lengths) - lengths, text == ord(dialect.separator)
+    if quoted := dialect.quotes and b'"' in block.data:
+        quotes = np.flatnonzero(is_quote := text == ord('"'))
+        inside = np.logical_xor.accumulate(is_quote, out=is_quote)
+        around = text[np.r_[quotes[::2] - 1, quotes[1::2] + 1]].tobytes()
+        if inside[starts - 1].any() or around.translate(
+            None, b'"\r\n' + dialect.separator.encode()
+        ):
             return None
-    if text:
-        starts = line_ends(text)[:-1] if quoted else _starts(records)
-        marks = np.frombuffer(text, np.uint8) == ord(mark)
-        # Bytes add up fastest. They wrap at 256, which the exact total makes up for.
-        counts = np.add.reduceat(marks.view(np.uint8), np.r_[0, starts], dtype=np.uint8)
-        wanted = dialect.width - 1
-        if (counts != wanted % 256).any() or np.count_nonzero(marks) != wanted * len(records):
-            return None
+        marks[inside] = False
+    # Bytes add up fastest. They wrap at 256, which the exact total makes up for.
+    counts, wanted = np.add.reduceat(marks.view(np.uint8), starts, dtype="u1"), dialect.width - 1
+    if (counts != wanted % 256).any() or np.count_nonzero(marks) != wanted * len(records):
+        return None
     if len(records) < len(block.records):
         _note_empty_rows(block, dialect)
     return Rows(records, place, block.size, quoted)
 
 
-def _starts(records: Arrow) -> Arrow:
-    return np.cumsum(pc.binary_length(records).to_numpy())[:-1]
-
-
 def _rewritten(block: Block, dialect: Dialect) -> tuple[Rows, Block | None, int]:
     """The whole rows, the lines of a last one whose quote is still open, and how many were read."""
-    lines, blank = block.text().to_pylist(), re.compile(_blank(dialect))
+    lines, blank = block.text().to_pylist(), re.compile(_blank(dialect), re.ASCII)
     # One more empty line comes out as an empty row, unless an open quote takes it in.
     reader = split([*lines, "\n"], dialect.separator, dialect.quotes, dialect.spaced)
     records: list[str] = []
