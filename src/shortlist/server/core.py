@@ -23,6 +23,7 @@ from shortlist.server.repository.watcher import Repository
 from shortlist.server.settings import Settings
 from shortlist.server.telemetry.meters import Meter
 from shortlist.server.telemetry.shadows import Shadows
+from shortlist.server.triton.config import TritonConfig
 
 T = TypeVar("T")
 
@@ -91,6 +92,11 @@ class Core:
     def scorer(self, model: str, version: str = "") -> Scorer:
         catalog = self._repository.catalog
         return catalog.scorer(catalog.usual(model, version))
+
+    def triton_config(self, model: str) -> TritonConfig | None:
+        """What the model's config.pbtxt says, if it has one."""
+        route = self._repository.catalog.routes.get(model)
+        return route.triton if route else None
 
     def model_names(self) -> Set[str]:
         return self._repository.catalog.routes.keys()

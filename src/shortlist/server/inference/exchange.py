@@ -16,6 +16,7 @@ from shortlist.server.core import Core
 from shortlist.server.inference.inputs import EXCLUDE, IDS, PIN, USER, read_request
 from shortlist.server.inference.tensors import InputTensor, Output
 from shortlist.server.json_fields import count, option
+from shortlist.server.triton import outputs as triton
 
 SCORE, INDICES, CONTRIBUTIONS, STAGE = "score", "indices", "contributions", "stage."
 _UNSUPPORTED = ("classification", "shared_memory_region")
@@ -109,8 +110,14 @@ def _apply(parameters: Mapping[str, Any], request: Request, arrived: float) -> N
 
 
 async def answer(core: Core, question: Question) -> Reply:
-    result = await (core.rank if question.ranks else core.score)(question.call)
-    outputs = _outputs(result)
+    call, ranks, config = question.call, question.ranks, core.triton_config(question.call.model)
+    configured = triton.wanted_outputs(config, question.outputs) if config else ()
+    if config and triton.explains(config, configured):
+        call.request.explain = ranks = True
+    result = await (core.rank if ranks else core.score)(call)
+    outputs = {} if configured and not (question.outputs or question.ranks) else _outputs(result)
+    if config:
+        outputs |= triton.configured_outputs(config, configured, result, question.ranks)
     if question.outputs:
         # A stage that a fall-back skipped is absent, and that is no fault of the caller's.
         asked = [

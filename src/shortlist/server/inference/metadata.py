@@ -1,5 +1,6 @@
 """What the protocol's other calls say, as the JSON that HTTP sends and gRPC makes messages of."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from shortlist import __version__
@@ -9,6 +10,7 @@ from shortlist.server.core import Core
 from shortlist.server.inference.exchange import SCORE
 from shortlist.server.inference.inputs import IDS, USER
 from shortlist.server.inference.tensors import TEXT
+from shortlist.server.triton.config import ConfiguredTensor, TritonConfig
 
 Json = dict[str, Any]
 
@@ -40,25 +42,27 @@ def model_ready(core: Core, model: str, version: str) -> bool:
 
 
 def model_metadata(core: Core, model: str, version: str) -> Json:
-    description = core.describe(model, version)
+    description, config = core.describe(model, version), core.triton_config(model)
     return {
         "name": description.name,
         "versions": core.versions(description.name),
         "platform": NAME,
-        "inputs": _inputs(description.schema),
-        "outputs": _outputs(description.schema),
+        "inputs": (config and _as_configured(config, config.inputs)) or _inputs(description.schema),
+        "outputs": (config and _as_configured(config, config.outputs))
+        or _outputs(description.schema),
     }
 
 
 def model_config(core: Core, model: str, version: str) -> Json:
-    metadata = model_metadata(core, model, version)
+    metadata, config = model_metadata(core, model, version), core.triton_config(model)
+    batched = config.max_batch_size if config and config.inputs else 0
     return {
         "name": metadata["name"],
         "platform": NAME,
         "backend": NAME,
-        "max_batch_size": 0,
-        "input": list(map(_configured, metadata["inputs"])),
-        "output": list(map(_configured, metadata["outputs"])),
+        "max_batch_size": batched,
+        "input": [_configured(tensor, batched) for tensor in metadata["inputs"]],
+        "output": [_configured(tensor, batched) for tensor in metadata["outputs"]],
     }
 
 
@@ -108,6 +112,12 @@ def _tensor(name: str, datatype: str, *shape: int) -> Json:
     return {"name": name, "datatype": datatype, "shape": shape}
 
 
-def _configured(tensor: Json) -> Json:
+def _as_configured(config: TritonConfig, tensors: Sequence[ConfiguredTensor]) -> list[Json]:
+    return [_tensor(t.name, t.data_type.replace("STRING", TEXT), *config.shape(t)) for t in tensors]
+
+
+def _configured(tensor: Json, max_batch_size: int) -> Json:
+    """With a batch size, Triton leaves the axis of the rows out of the dims."""
+    dims = (tensor["shape"][1:] or (1,)) if max_batch_size else tensor["shape"]
     datatype = "STRING" if tensor["datatype"] == TEXT else tensor["datatype"]
-    return {"name": tensor["name"], "data_type": f"TYPE_{datatype}", "dims": tensor["shape"]}
+    return {"name": tensor["name"], "data_type": f"TYPE_{datatype}", "dims": dims}
