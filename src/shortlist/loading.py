@@ -21,7 +21,7 @@ def load(model: object, *, names: GivenNames = None) -> Model:
     # Path.exists raises for a name that is too long or out of reach.
     if isinstance(model, str | PathLike) and os.path.exists(Path(model, MANIFEST)):  # noqa: PTH110
         return Model(_with_names(read_bundle(Path(model)), read_names(names)))
-    from shortlist.compiler.driver import build
+    from shortlist.compiler.building import build
 
     return Model(build(model, names=names))
 
@@ -32,5 +32,7 @@ def _with_names(bundle: Bundle, names: tuple[str, ...] | None) -> Bundle:
         return bundle
     if bundle.kind != "trees" or bundle.tables:
         raise InputError("this bundle's inputs cannot be renamed; give the names to `compile`")
+    if schema.positions != "exact":
+        raise InputError("this bundle does not record all its columns; give the names to `compile`")
     inputs = renamed(schema.inputs, schema.named, names)
     return replace(bundle, schema=replace(schema, inputs=inputs, named=True))

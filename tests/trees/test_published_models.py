@@ -16,8 +16,6 @@ from tests.support.trees import ROWS, assert_agrees, assert_close, edge_rows
 
 REFUSED = {
     "jvm_model_with_num_cat_and_text_features.cbm": "text features",
-    "binary_breast_cancer.json": "dump lacks",
-    "xgboost.2.2.json": "dump lacks",
 }
 WORDS = [*"abcdefghijklmnopqrstuvwxyz?0123456789", "Private", "Male", "Husband", "White", "Sales"]
 
@@ -48,8 +46,10 @@ def test_catboost(data, rng):
     for path in files(data, "*/*.cbm"):
         trained, model = catboost.CatBoost().load_model(path), shortlist.load(path)
         rows = rows_for(path, model, rng).astype(object)
+        # A column of this one knows 0.0 and 1.0, which Shortlist also finds under 0 and 1.
+        words = [word for word in WORDS if word not in "01" or "cloudness" not in path.name]
         for column in trained.get_cat_feature_indices():
-            rows[:, column] = rng.choice(WORDS, ROWS).tolist()
+            rows[:, column] = rng.choice(words, ROWS).tolist()
         kind = (
             "Probability" if len(trained.classes_) or "mushroom" in path.name else "RawFormulaVal"
         )
@@ -91,6 +91,16 @@ def test_xgboost(data, rng):
         rows = rows_for(path, model, rng)
         expected = xgboost_predictions(xgboost.Booster({"nthread": 1}, model_file=path), rows)
         assert_agrees(model, rows, *expected, 2e-5)
+
+
+def test_vespas_dump_scores_as_its_booster_does_but_for_a_constant(data, rng):
+    folder = data / "models/vespa"
+    names = folder / "binary_breast_cancer-features.txt"
+    model = shortlist.load(folder / "binary_breast_cancer.json", names=names)
+    rows = rows_for(folder / "binary_breast_cancer.ubj", model, rng)
+    booster = xgboost.Booster({"nthread": 1}, model_file=folder / "binary_breast_cancer.ubj")
+    assert np.ptp(model.score(rows) - xgboost_predictions(booster, rows)[0]) < 2e-5
+    assert model.schema.inputs[0].name == "mean_radius"
 
 
 def as_model_text(dump):

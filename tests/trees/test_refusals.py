@@ -45,8 +45,11 @@ def refused(source, reason):
         (b"a,b\n1,2\n", "expected a CatBoost.*starts with"),
         (b'{"weights": []}', "keys 'weights'"),
         (b"[1, 2]", "JSON list"),
-        (b"[" * 100_000, "damaged"),
-        (b"{U\x01a" + b"[" * 100_000, "damaged"),
+        (b"[" * 100_000, "nested more deeply"),
+        (b"{U\x01a" + b"[" * 100_000, "nested more deeply"),
+        (b"\x08\x07\x12\x08CatBoost", "suffix .onnx"),
+        (b"#include <string>", "source code"),
+        (b"tree\nfeature_names=pr\xe9is", "UTF-8"),
         (b"{U\x01a[$d#L" + struct.pack(">q", 2**60), "length that fits"),
         (b"CBM1\xff\xff\xff\xff", "cut short"),
         (b"binf" + bytes(200), "legacy binary.*save_model"),
@@ -81,19 +84,14 @@ def test_joblib_files(booster, compress, tmp_path):
     refused(tmp_path / "model.joblib", "pickle.*save_model")
 
 
-@pytest.mark.parametrize("form", ["json", "text"])
-def test_xgboost_dumps(booster, form, tmp_path):
-    booster.dump_model(tmp_path / "dump", dump_format=form)
-    refused(tmp_path / "dump", "dump lacks the base_score.*save_model")
+def test_xgboosts_text_dump(booster, tmp_path):
+    booster.dump_model(tmp_path / "dump")
+    refused(tmp_path / "dump", "text dump.*save_model")
 
 
 def test_xgboost_configuration(booster, tmp_path):
     (tmp_path / "config.json").write_text(booster.save_config())
     refused(tmp_path / "config.json", "configuration.*save_model")
-
-
-def test_gblinear():
-    refused(train_xgboost(X, Y, booster="gblinear", max_depth=None), "gblinear.*gbtree")
 
 
 def test_an_xgboost_wrapper_with_its_own_missing_value():

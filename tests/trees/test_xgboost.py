@@ -214,3 +214,25 @@ def test_a_very_wide_model_is_checked_in_little_memory(rng, tmp_path):
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < 300e6
+
+
+def test_a_booster_uses_the_trees_after_its_best_iteration(rng, tmp_path):
+    x, y = numbers(rng)
+    held = [(xgboost.DMatrix(x[200:], y[200:]), "held")]
+    options, data = {"eta": 1, "nthread": 1}, xgboost.DMatrix(x[:200], y[:200])
+    stopped = xgboost.train(options, data, 50, evals=held, early_stopping_rounds=2, verbose_eval=0)
+    booster = xgboost.train(options, data, 3, xgb_model=stopped)
+    for form in ("object", "json"):
+        model = check(booster, save_xgboost(booster, form, tmp_path), x, rng)
+        assert "as Booster.predict does" in model.engine.describe()["early stopping"]
+
+
+@pytest.mark.parametrize("objective", ["rank:ndcg", "binary:logistic", "multi:softprob"])
+def test_gblinear(objective, rng, tmp_path):
+    x, y = numbers(rng)
+    labels, options = OBJECTIVES[objective]
+    booster = train_xgboost(
+        x, target(labels, y), booster="gblinear", max_depth=None, objective=objective, **options
+    )
+    expected = (booster.predict(xgboost.DMatrix(x), output_margin=raw) for raw in (True, False))
+    assert_agrees(shortlist.load(save_xgboost(booster, "ubj", tmp_path)), x, *expected, TOLERANCE)

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from shortlist.cli._names import ColumnNames
-from shortlist.cli._profiles import Items, Output, Ray, Users, mapper_for
+from shortlist.cli._profiles import AsOf, Items, Output, Ray, Users, mapper_for
 from shortlist.cli._reading import Decimal, Encoding, Quotes, Separator
 from shortlist.errors import InputError, preview
 
@@ -31,6 +31,7 @@ def command(
     attributes: Annotated[
         list[str] | None, Option(metavar=_NAMES, help="Item columns to keep for live features.")
     ] = None,
+    as_of: AsOf = None,
     provenance: Annotated[
         list[str] | None, Option(metavar="NAME=TEXT", help="A note for inspect. Repeatable.")
     ] = None,
@@ -44,7 +45,12 @@ def command(
         bool, Option("--int8", help="Quantise a network, if it then ranks --sample alike.")
     ] = False,
     sample: Annotated[
-        Path | None, Option(metavar="TABLE", help="Real rows of a network's inputs.")
+        Path | None,
+        Option(
+            metavar="TABLE",
+            help="Rows like those that will be scored: the reference for drift metrics, and "
+            "what --int8 is checked on.",
+        ),
     ] = None,
     separator: Separator = None,
     decimal: Decimal = None,
@@ -69,6 +75,7 @@ def command(
             default_user=_profile(default_user),
             default_item=_profile(default_item),
             attributes=_split(attributes),
+            as_of=as_of,
             provenance=dict(map(_note, provenance or ())),
             ranges=dict(map(_range, _split(ranges))) or None,
             int8=int8,

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
+from datetime import UTC, datetime
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -16,10 +17,14 @@ if TYPE_CHECKING:
 
 RUN = 6
 """Longer runs of like inputs are shown by their ends."""
+_POSITIONS = {
+    "leading": "the file does not give their number, so a matrix may have more than are listed",
+    "unknown": "the file does not give their order, so they bind only by name; see --names",
+}
 
 
 def command(
-    model: Annotated[Path, typer.Argument(help="A trainer's file or a bundle.")],
+    model: Annotated[Path, typer.Argument(help="A model's file or folder, or a bundle.")],
     names: ColumnNames = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print everything as JSON.")] = False,
     every_input: Annotated[bool, typer.Option("--all", help="List every input.")] = False,
@@ -42,11 +47,14 @@ def _facts(model: "Model") -> dict[str, Any]:
     tables = {
         f"{scope}s": {
             "key": asdict(key),
-            "rows": table.layout.count,
-            "bytes": table.layout.size,
+            "rows": table.count,
+            "bytes": table.size,
             "bytes_per_row": table.layout.tensors.row_size,
             "tensors": {name: str(row) for name, row in table.layout.tensors.arrays.items()},
-            "attributes": {name: str(row) for name, row in table.layout.attributes.arrays.items()},
+            "attributes": {name: str(row) for name, row in table.layout.attributes.arrays.items()}
+            | {spec.name: "text" for spec in table.encoder.attributes if spec.dtype == "category"},
+            "raw_columns": table.layout.keeps_raw,
+            "time": table.time,
             "default_profile": table.layout.has_default,
         }
         for scope, table in model.tables.items()
@@ -57,6 +65,7 @@ def _facts(model: "Model") -> dict[str, Any]:
         "kind": model.kind,
         "bytes": model.size,
         "inputs": [{name: getattr(spec, name) for name in fields} for spec in model.schema.inputs],
+        "positions": model.schema.positions,
         "outputs": model.schema.outputs,
         "engine": model.engine.describe(),
         "tables": tables,
@@ -68,6 +77,8 @@ def _report(facts: dict[str, Any], every_input: bool) -> Iterator[str]:
     from rich.filesize import decimal
 
     summary = {"kind": facts["kind"], "outputs": ", ".join(facts["outputs"])}
+    if facts["positions"] != "exact":
+        summary["columns"] = _POSITIONS[facts["positions"]]
     yield from _section(
         "Model", {**summary, **facts["engine"], "size": decimal(facts["bytes"])}.items()
     )
@@ -80,6 +91,8 @@ def _report(facts: dict[str, Any], every_input: bool) -> Iterator[str]:
             f"bytes per {name.removesuffix('s')}": f"{table['bytes_per_row']:,}",
             "attributes": _listing(table["attributes"]),
             "default profile": "yes" if table["default_profile"] else "no",
+            "raw columns": "kept" if table["raw_columns"] else "not kept",
+            "current as of": _moment(table["time"]),
             "size": decimal(table["bytes"]),
         }
         yield from _section(f"Table of {name}", rows.items())
@@ -96,6 +109,12 @@ def _inputs(inputs: list[dict[str, Any]], every_input: bool) -> Iterator[Sequenc
         if len(names) > RUN and not every_input:
             names = [*names[:2], f"... {len(names) - 3} more", names[-1]]
         yield from ((name, *shared) for name in names)
+
+
+def _moment(seconds: float) -> str:
+    if not seconds:
+        return "not recorded"
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
 def _listing(types: dict[str, str]) -> str:

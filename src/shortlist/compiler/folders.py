@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from shortlist.compiler.names import read_names
+from shortlist.compiler.text import is_text_model
 from shortlist.errors import ModelError, preview
 
 NAMES_FILE = "names.txt"
@@ -27,24 +28,30 @@ _SPARK_FILES = ("model/part-*", "data/XGBoost*Model", "data/model", "model")
 class ModelFile:
     path: Path
     names: tuple[str, ...] | None = None
-    """The columns' names, if the folder has them."""
+    """From the folder's `names.txt`."""
+    recorded_names: tuple[str, ...] = ()
+    """The columns as MLflow or Spark noted them."""
 
 
 def is_model_folder(folder: Path) -> bool:
-    """Whether MLflow or Spark wrote this folder, so that it is one model and not a repository."""
+    """Whether MLflow, Spark or Hugging Face wrote this folder: one model, not a repository."""
     marks = (MLFLOW_FILE, "part-*", "metadata/part-*")
-    return any(found.is_file() for mark in marks for found in folder.glob(mark))
+    return is_text_model(folder) or any(
+        found.is_file() for mark in marks for found in folder.glob(mark)
+    )
 
 
 def model_in(folder: Path) -> ModelFile:
-    """The file that a folder stands for. Nothing in it is unpickled."""
+    """The file that a folder stands for. A text model is its whole folder. Nothing is unpickled."""
+    if is_text_model(folder):
+        return ModelFile(folder)
     try:
         if (folder / MLFLOW_FILE).is_file():
             found = _from_mlflow(folder)
         elif metadata := _files(folder, "metadata/part-*"):
             found = _from_spark(folder, json.loads(metadata[0].read_bytes()))
         else:
-            found = ModelFile(_only_file(folder))
+            found = _only_model(folder)
     except OSError as error:
         raise ModelError(f"cannot read {error.filename or folder}: {error.strerror}") from None
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError, yaml.YAMLError):
@@ -52,7 +59,7 @@ def model_in(folder: Path) -> ModelFile:
             f"{folder}: cannot make sense of its {MLFLOW_FILE} or metadata; give the model's file"
         ) from None
     names = folder / NAMES_FILE
-    return ModelFile(found.path, read_names(names)) if names.exists() else found
+    return replace(found, names=read_names(names)) if names.exists() else found
 
 
 def _files(folder: Path, pattern: str) -> list[Path]:
@@ -60,21 +67,21 @@ def _files(folder: Path, pattern: str) -> list[Path]:
     return sorted(file for file in folder.glob(pattern) if file.is_file() and file.stat().st_size)
 
 
-def _only_file(folder: Path) -> Path:
+def _only_model(folder: Path) -> ModelFile:
     entries = _files(folder, "part-*") or [
         entry
         for entry in sorted(folder.iterdir())
         if entry.name[0] != "." and entry.name != NAMES_FILE and entry.suffix not in _BESIDE_A_MODEL
     ]
     if len(entries) == 1 and entries[0].is_dir() and is_model_folder(entries[0]):
-        return model_in(entries[0]).path
+        return model_in(entries[0])
     if len(entries) != 1 or entries[0].is_dir():
         raise ModelError(
             f"{folder} is not a bundle: it has no manifest.json. Expected that, a folder from "
             "MLflow or Spark, or one model's file, found "
             f"{preview(entry.name for entry in entries) or 'nothing'}"
         )
-    return entries[0]
+    return ModelFile(entries[0])
 
 
 def _from_mlflow(folder: Path) -> ModelFile:
@@ -90,13 +97,13 @@ def _from_mlflow(folder: Path) -> ModelFile:
             "`shortlist.compile`, or log the booster itself"
         )
     columns = json.loads((described.get("signature") or {}).get("inputs") or "[]")
-    return ModelFile(_inside(folder, saved[0]), _signature_names(columns))
+    return ModelFile(_inside(folder, saved[0]), recorded_names=_signature_names(columns))
 
 
-def _signature_names(columns: list[Mapping[str, Any]]) -> tuple[str, ...] | None:
+def _signature_names(columns: list[Mapping[str, Any]]) -> tuple[str, ...]:
     names = [column.get("name") for column in columns if column["type"] != "tensor"]
     named = names and all(isinstance(name, str) and not name.isdigit() for name in names)
-    return tuple(map(str, names)) if named else None
+    return tuple(map(str, names)) if named else ()
 
 
 def _inside(folder: Path, name: str) -> Path:
@@ -131,4 +138,4 @@ def _from_spark(folder: Path, metadata: Mapping[str, Any]) -> ModelFile:
             f"{folder} holds a Spark {preview([metadata.get('class')])}, with no file of XGBoost, "
             "LightGBM or CatBoost; save it with `saveNativeModel`, or export it to ONNX"
         )
-    return ModelFile(files[0], tuple(options.get("features_cols") or ()) or None)
+    return ModelFile(files[0], recorded_names=tuple(options.get("features_cols") or ()))

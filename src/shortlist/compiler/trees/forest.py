@@ -10,7 +10,7 @@ from typing import Literal
 
 from shortlist.inputs.frame import Array
 from shortlist.runtime.trees.settings import Coding, Transform
-from shortlist.schema import Input
+from shortlist.schema import Input, Positions
 
 KEY_MULTIPLIER = 0x4906BA494954CB65
 
@@ -74,8 +74,6 @@ class Tree:
 
     Finite and not negative, but possibly 0. Either every tree of a forest has them, or none.
     """
-    node_weights: Array | None = None
-    """The same for each node of `children`. None where it is just the sum of the leaves below."""
 
 
 @dataclass(frozen=True)
@@ -113,6 +111,7 @@ class Forest:
     """One for each input whose dtype is "category". A border test on one sees its code, or NaN."""
     combinations: tuple[Combination, ...] = ()
     named: bool = True
+    positions: Positions = "exact"
     absent: Literal["zero", "missing"] = "zero"
     notes: Mapping[str, str] = field(default_factory=dict)
     """Facts for `shortlist inspect` by title, such as the objective or early stopping."""

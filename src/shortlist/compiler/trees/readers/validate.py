@@ -11,8 +11,9 @@ import numpy as np
 
 from shortlist.compiler.trees.forest import Forest, Linear, Tests, Tree
 from shortlist.compiler.trees.readers.arrays import joined
-from shortlist.compiler.trees.readers.checks import MAX_OBLIVIOUS_DEPTH, expect
-from shortlist.errors import preview, repeated
+from shortlist.compiler.trees.readers.checks import MAX_OBLIVIOUS_DEPTH, expect, finite
+from shortlist.compiler.trees.readers.symmetric import with_oblivious_trees
+from shortlist.errors import ModelError, preview, repeated
 from shortlist.inputs.frame import Array
 
 
@@ -22,7 +23,8 @@ def validated(forest: Forest) -> Forest:
     forest = _without_unused_tests(replace(forest, trees=trees))
     _check_leaves(forest)
     _check_tests(forest)
-    return forest
+    symmetric = with_oblivious_trees(forest)
+    return forest if symmetric is forest else _without_unused_tests(symmetric)
 
 
 def _within(indices: Array, count: int | Array) -> bool:
@@ -33,28 +35,26 @@ def _check_header(forest: Forest) -> None:
     names = [spec.name for spec in forest.inputs]
     twice = repeated(names)
     expect(names, "at least one input")
-    expect(not twice, f"distinct input names, found {preview(twice)} twice")
+    if twice:
+        raise ModelError(
+            f"expected distinct input names, found {preview(twice)} twice; rename one column and "
+            "train again"
+        )
     for name in (*names, *forest.outputs, *(n for c in forest.codings for n in c.names)):
         name.encode()  # JSON can hold a lone surrogate, or no text at all, where a name belongs.
     expect(forest.outputs and forest.bias.shape == (len(forest.outputs),), "one bias per output")
-    expect(np.isfinite(forest.bias.max()), "a finite bias")  # -inf is a class without a chance.
+    finite(forest.bias.max(), "bias")  # -inf is a class without a chance.
     expect(np.isfinite(forest.transform.slope), "a finite slope")
 
 
 def _with_sound_weights(trees: Sequence[Tree]) -> Sequence[Tree]:
     """Scores do not depend on the training weights, so unusable ones are dropped, not refused."""
-    complete = all(
-        tree.leaf_weights is not None
-        and tree.leaf_weights.shape == (len(tree.leaves),)
-        and (tree.node_weights is None or tree.node_weights.shape == tree.tests.shape)
-        for tree in trees
-    )
-    if complete:
-        parts = (own for tree in trees for own in (tree.leaf_weights, tree.node_weights))
-        weights = joined((own for own in parts if own is not None), np.float64)
-        if np.isfinite(weights).all() and (weights >= 0).all() and weights.any():
+    weights = [tree.leaf_weights for tree in trees if tree.leaf_weights is not None]
+    if [own.shape for own in weights] == [tree.leaves.shape[:1] for tree in trees]:
+        every = joined(weights, np.float64)
+        if np.isfinite(every).all() and (every >= 0).all() and every.any():
             return trees
-    return [replace(tree, leaf_weights=None, node_weights=None) for tree in trees]
+    return [replace(tree, leaf_weights=None) for tree in trees]
 
 
 def _reachable(trees: Sequence[Tree]) -> tuple[Tree, ...]:
@@ -96,7 +96,6 @@ def _reachable(trees: Sequence[Tree]) -> tuple[Tree, ...]:
             children=renumbered[node_start[place] : node_start[place + 1]],
             output=tree.output,
             leaf_weights=None if tree.leaf_weights is None else tree.leaf_weights[own_leaves],
-            node_weights=None if tree.node_weights is None else tree.node_weights[own_nodes],
         )
     return tuple(result)
 
@@ -154,7 +153,7 @@ def _check_leaves(forest: Forest) -> None:
         if tree.linear is not None:
             _check_linear(tree.linear, count, len(forest.inputs))
     values = joined((tree.leaves.ravel() for tree in forest.trees), np.float64)
-    expect(np.isfinite(np.abs(values).sum()), "leaves that are finite, and whose sum is")
+    finite(np.abs(values).sum(), "leaves")
 
 
 def _check_linear(linear: Linear, leaves: int, inputs: int) -> None:
@@ -165,10 +164,7 @@ def _check_linear(linear: Linear, leaves: int, inputs: int) -> None:
         "a constant for each linear leaf, and a coefficient for each of its features",
     )
     expect(_within(linear.feature, inputs), "linear leaves to use only the model's inputs")
-    expect(
-        np.isfinite(linear.constant).all() and np.isfinite(linear.coefficient).all(),
-        "finite linear leaves",
-    )
+    finite(np.append(linear.constant, linear.coefficient), "weights")
 
 
 def _check_tests(forest: Forest) -> None:

@@ -14,11 +14,11 @@ from shortlist.compiler.trees.readers.arrays import cut
 from shortlist.compiler.trees.readers.catboost import saved
 from shortlist.compiler.trees.readers.catboost.flat import BYTE, DOUBLE, FLOAT, INT, Record
 from shortlist.compiler.trees.readers.checks import MAX_OBLIVIOUS_DEPTH, expect
+from shortlist.compiler.trees.readers.fields import Writer
 from shortlist.errors import ModelError, preview
 from shortlist.inputs.frame import Array
 
 MAGIC = b"CBM1"
-_KINDS = saved.TARGET_COUNTS + saved.TARGET_MEANS + saved.FREQUENCIES
 _SLOT = np.dtype([("key", "<u8"), ("row", "<u4")])
 _AS_TRUE = 2
 
@@ -52,6 +52,9 @@ def parse_cbm(data: bytes) -> saved.SavedCatBoost:
         raise saved.unsupported_features("embedding")
     if model.records(_Trees.TEXTS) or model.records(_Trees.ESTIMATED):
         raise saved.unsupported_features("text")
+    info = {record.text(0): record.text(1) for record in core.records(2)}
+    writer = saved.writer_of(info)
+    _check_fields(core, writer)
     ctrs = [_ctr(record) for record in model.records(_Trees.CTRS)]
     dimensions = model.number(_Trees.DIMENSIONS, INT)
     biases = model.array(_Trees.BIASES, "<f8")
@@ -67,13 +70,41 @@ def parse_cbm(data: bytes) -> saved.SavedCatBoost:
             for value in record.array(1, "<i4").tolist()
         ],
         ctrs=ctrs,
-        tables=dict(_tables(rest)) if ctrs and len(core.array(3, "<u4")) else {},
+        tables=dict(_tables(rest, writer)) if ctrs and len(core.array(3, "<u4")) else {},
         trees=_trees(model, dimensions),
         dimensions=dimensions,
         scale=model.number(_Trees.SCALE, DOUBLE, 1.0),
         bias=biases if len(biases) else np.array([model.number(_Trees.BIAS, DOUBLE)]),
-        info={record.text(0): record.text(1) for record in core.records(2)},
+        info=info,
     )
+
+
+def _check_fields(core: Record, writer: Writer) -> None:
+    """A FlatBuffer holds no names, so a new field shows only as a higher number."""
+    model = core.record(1)
+    _check_count(core, "TModelCore", 4, writer)
+    _check_count(model, "TModelTrees", max(_Trees) + 1, writer)
+    for record in model.records(_Trees.NUMERICS):
+        _check_count(record, "TFloatFeature", 6, writer)
+        if (treatment := record.number(5, BYTE)) > _AS_TRUE:
+            raise writer.unknown(f"the treatment of NaN number {treatment}")
+    for record in model.records(_Trees.CATEGORIES):
+        _check_count(record, "TCatFeature", 4, writer)
+    for record in model.records(_Trees.ONE_HOTS):
+        _check_count(record, "TOneHotFeature", 3, writer)
+    for record in model.records(_Trees.CTRS):
+        base = record.record(0).record(0)
+        _check_count(record, "TCtrFeature", 2, writer)
+        _check_count(record.record(0), "TModelCtr", 6, writer)
+        _check_count(base, "TModelCtrBase", 3, writer)
+        _check_count(base.record(0), "TFeatureCombination", 3, writer)
+        if (kind := base.number(1, BYTE)) >= len(saved.KINDS):
+            raise writer.unknown(f"the type of CTR number {kind}")
+
+
+def _check_count(record: Record, table: str, known: int, writer: Writer) -> None:
+    if (count := record.field_count()) > known:
+        raise writer.unknown(f"field number {count - 1} of {table}")
 
 
 def _next_buffer(data: memoryview) -> tuple[Record, memoryview]:
@@ -112,14 +143,15 @@ def _table_id(record: Record) -> saved.TableId:
         borders=tuple(parts.array(1, "<i4,<f4").tolist()),
         one_hots=tuple(parts.array(2, "<i4,<i4").tolist()),
     )
-    return saved.TableId(projection, _KINDS[record.number(1, BYTE)], record.number(2, INT))
+    return saved.TableId(projection, saved.KINDS[record.number(1, BYTE)], record.number(2, INT))
 
 
-def _tables(data: memoryview) -> Iterator[tuple[saved.TableId, saved.Counts]]:
+def _tables(data: memoryview, writer: Writer) -> Iterator[tuple[saved.TableId, saved.Counts]]:
     (count,) = struct.unpack_from("<I", data)
     data = data[4:]
     for _ in range(count):
         record, data = _next_buffer(data)
+        _check_count(record, "TCtrValueTable", 5, writer)
         table = _table_id(record.record(0))
         slots = record.array(1, np.uint8).view(_SLOT)
         slots = slots[slots["key"] != saved.EMPTY_KEY]

@@ -16,6 +16,7 @@ from shortlist.compiler.trees.readers.checks import (
     MAX_INPUTS,
     MAX_OUTPUTS,
     expect,
+    finite,
     limited,
 )
 from shortlist.compiler.trees.readers.describe import inputs_of, outputs_of
@@ -26,7 +27,7 @@ from shortlist.runtime.trees.settings import Coding
 def catboost_forest(model: SavedCatBoost) -> Forest:
     dimensions = limited(model.dimensions, MAX_OUTPUTS, "outputs")
     expect(all(t.leaves.shape[1] == dimensions for t in model.trees), "a leaf value per output")
-    expect(np.isfinite(model.bias).all(), "a finite bias")
+    finite(model.bias, "bias")
     names = _names(model)
     codings = tuple(Coding(feature.column, "hash") for feature in model.categories)
     tests, combinations = _splits(model, len(names))

@@ -44,7 +44,6 @@ def _good_and_total(ctr: saved.Ctr, table: saved.Counts) -> tuple[Array, Array |
         return rows[:, 0], table.denominator
     if kind in saved.TARGET_MEANS:
         return rows[:, 0], rows[:, 1]
-    expect(kind in saved.TARGET_COUNTS, "a known type of CTR")
     expect(0 <= border < rows.shape[1], "a CTR's target border to be among its classes")
     good = rows[:, border] if kind == "Buckets" else rows[:, border + 1 :].sum(axis=1)
     return good, rows.sum(axis=1)

@@ -8,11 +8,34 @@ import numpy as np
 from shortlist.compiler.trees.forest import Tree
 from shortlist.compiler.trees.readers.catboost import saved
 from shortlist.compiler.trees.readers.catboost.objective import loss_of, section
-from shortlist.compiler.trees.readers.checks import expect
+from shortlist.compiler.trees.readers.fields import Writer, fields
 from shortlist.compiler.trees.readers.nested import flatten
-from shortlist.errors import ModelError
+from shortlist.errors import ModelError, preview
 
 _SEVERAL_TARGETS = ("MultiRMSE", "MultiLogloss", "MultiCrossEntropy", "SurvivalAft")
+_PLACE = "feature_id feature_name feature_index flat_feature_index"
+_SPLIT = fields(
+    "split_index split_type float_feature_index cat_feature_index border value "
+    "ctr_target_border_idx"
+)
+_NODE = fields("left right value weight", split=_SPLIT)
+_DOCUMENT = fields(
+    "model_info scale_and_bias ctr_data trees",
+    features_info=fields(
+        "cat_features_hash text_features embedding_features",
+        float_features=fields(f"{_PLACE} borders has_nans nan_value_treatment"),
+        categorical_features=fields(f"{_PLACE} values"),
+        ctrs=fields(
+            "identifier ctr_type target_border_idx prior_numerator prior_denomerator shift scale "
+            "borders",
+            elements=fields(
+                "combination_element cat_feature_index float_feature_index border value"
+            ),
+        ),
+    ),
+    oblivious_trees=fields("leaf_values leaf_weights", splits=_SPLIT),
+)
+_COUNTS = fields("hash_map hash_stride counter_denominator")
 
 
 def parse_export(document: Mapping[str, Any]) -> saved.SavedCatBoost:
@@ -20,22 +43,32 @@ def parse_export(document: Mapping[str, Any]) -> saved.SavedCatBoost:
     for kind in ("embedding", "text"):
         if features.get(f"{kind}_features"):
             raise saved.unsupported_features(kind)
+    writer = saved.writer_of(info)
+    writer.check(document, _DOCUMENT)
     categories = features.get("categorical_features") or ()
     entries = features.get("ctrs") or ()
+    writer.check_keys(
+        (entry["ctr_type"] for entry in entries), fields(" ".join(saved.KINDS)), "ctrs"
+    )
     ctrs = [_ctr(entry) for entry in entries]
     _refuse_merged_tables(ctrs, info)
     tables = document.get("ctr_data") or {}
+    writer.check(list(tables.values()), _COUNTS, "ctr_data")
     identifiers = {ctr.table: entry["identifier"] for ctr, entry in zip(ctrs, entries, strict=True)}
+    one_hots = [(e["feature_index"], v) for e in categories for v in e.get("values") or ()]
+    splits = (own for tree in document.get("oblivious_trees") or () for own in tree["splits"] or ())
+    if not one_hots and any(split.get("split_type") == "OneHotFeature" for split in splits):
+        raise ModelError("an early CatBoost left the one-hot values out of this JSON; use the .cbm")
     scale, bias = document.get("scale_and_bias", (1, 0))
     bias = np.array(bias or 0, np.float64, ndmin=1)
     if "trees" in document:
-        trees = [_nested(tree) for tree in document["trees"] or ()]
+        trees = [_nested(tree, writer) for tree in document["trees"] or ()]
     else:
         trees = [_oblivious(tree) for tree in document["oblivious_trees"] or ()]
     return saved.SavedCatBoost(
-        numerics=[_numeric(entry) for entry in features.get("float_features") or ()],
+        numerics=[_numeric(entry, writer) for entry in features.get("float_features") or ()],
         categories=[saved.Feature(*_place(entry)) for entry in categories],
-        one_hots=[(e["feature_index"], v) for e in categories for v in e.get("values") or ()],
+        one_hots=one_hots,
         ctrs=ctrs,
         tables={table: _counts(tables[key]) for table, key in identifiers.items() if key in tables},
         trees=trees,
@@ -51,9 +84,10 @@ def _place(entry: Mapping[str, Any]) -> tuple[int, int, str]:
     return entry["feature_index"], entry["flat_feature_index"], name
 
 
-def _numeric(entry: Mapping[str, Any]) -> saved.Numeric:
+def _numeric(entry: Mapping[str, Any], writer: Writer) -> saved.Numeric:
     treatment = entry.get("nan_value_treatment", "AsIs")
-    expect(treatment in ("AsIs", "AsFalse", "AsTrue"), "a known treatment of NaN")
+    if treatment not in ("AsIs", "AsFalse", "AsTrue"):
+        raise writer.unknown(f"the nan_value_treatment {preview([treatment])}")
     borders = np.array(entry["borders"] or (), np.float32)
     return saved.Numeric(*_place(entry), borders, entry["has_nans"] and treatment == "AsTrue")
 
@@ -115,8 +149,9 @@ def _oblivious(tree: Mapping[str, Any]) -> Tree:
     return Tree(tests, values, leaf_weights=np.array(tree.get("leaf_weights") or (), np.float64))
 
 
-def _nested(root: Mapping[str, Any]) -> Tree:
+def _nested(root: Mapping[str, Any], writer: Writer) -> Tree:
     nodes, leaves, children = flatten(root, "left", "right")
+    writer.check(nodes + leaves, _NODE, "trees")
     tests = np.array([node["split"]["split_index"] for node in nodes], np.int64)
     values = np.array([leaf["value"] for leaf in leaves], np.float64).reshape(len(leaves), -1)
     weights = np.array([leaf.get("weight", 0) for leaf in leaves], np.float64)

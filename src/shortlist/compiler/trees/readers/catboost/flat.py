@@ -38,6 +38,13 @@ class Record:
     def root(cls, data: memoryview) -> "Record":
         return cls(_Buffer(data, 8 * len(data)), 0)
 
+    def field_count(self) -> int:
+        """One more than the highest field that is set."""
+        layout = self._table.Pos - int(self._buffer.view(self._table.Pos, 1, "<i4")[0])
+        size = int(self._buffer.view(layout, 1, "<u2")[0])
+        offsets = np.frombuffer(self._buffer.data, "<u2", max(size // 2 - 2, 0), layout + 4)
+        return len(offsets.tobytes().rstrip(b"\0") + b"\0") // 2
+
     def number(self, field: int, kind: Any, default: float = 0) -> Any:
         return self._table.GetSlot(4 + 2 * field, default, kind)
 

@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from shortlist.compiler.trees.readers.catboost.saved import writer_of
 from shortlist.compiler.trees.readers.checks import MAX_OUTPUTS, expect, limited, unknown_objective
 from shortlist.runtime.trees.settings import Transform
 
@@ -46,7 +47,7 @@ def transform_of(info: Mapping[str, Any], dimensions: int) -> Transform:
         expect(loss != "RMSEWithUncertainty" or dimensions == 2, "a mean and a variance")
         return _TRANSFORMS[loss]
     if loss and "User" not in loss:
-        raise unknown_objective("CatBoost", loss)
+        raise unknown_objective(writer_of(info).name, loss)
     # Under the user's own loss CatBoost itself tells a classifier by its evaluation metric.
     metric = section(info, "params").get("metrics", {}).get("eval_metric", {}).get("type", "")
     if _classes(info) or metric in _CLASSIFIER_METRICS.split():

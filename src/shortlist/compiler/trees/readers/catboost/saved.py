@@ -4,11 +4,13 @@ Numeric and categorical features are each indexed among their own kind. Splits a
 all the numeric borders, then the one-hot values, then the borders of the CTRs.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from shortlist.compiler.trees.forest import Tree
+from shortlist.compiler.trees.readers.fields import Writer
 from shortlist.errors import ModelError
 from shortlist.inputs.frame import Array
 
@@ -17,6 +19,8 @@ EMPTY_KEY = 2**64 - 1
 TARGET_COUNTS = ("Borders", "Buckets")
 TARGET_MEANS = ("BinarizedTargetMeanValue", "FloatTargetMeanValue")
 FREQUENCIES = ("Counter", "FeatureFreq")
+KINDS = TARGET_COUNTS + TARGET_MEANS + FREQUENCIES
+"""Of CTRs, in the order of their numbers in a `.cbm`."""
 
 
 @dataclass(frozen=True)
@@ -91,3 +95,10 @@ def unsupported_features(kind: str) -> ModelError:
         f"CatBoost {kind} features are not supported; compute numbers from them before "
         f"training, and train without `{kind}_features`"
     )
+
+
+def writer_of(info: Mapping[str, Any]) -> Writer:
+    built = str(info.get("catboost_version_info", ""))
+    version = re.search(r"tags/v(\S+)", built) or re.search(r"(?i)(commit:? \w{1,12})", built)
+    name = f"CatBoost {version[1]}" if version else "CatBoost, which recorded no version"
+    return Writer(name, "CatBoost 1.2 or older")

@@ -14,6 +14,7 @@ from shortlist.compiler.trees.readers.checks import (
     unknown_objective,
 )
 from shortlist.compiler.trees.readers.describe import are_numbers, inputs_of, names_of, outputs_of
+from shortlist.compiler.trees.readers.fields import fields
 from shortlist.compiler.trees.readers.lightgbm.levels import place_levels
 from shortlist.compiler.trees.readers.lightgbm.saved import (
     DEFAULT_LEFT,
@@ -49,7 +50,6 @@ def lightgbm_forest(model: SavedLightGBM) -> Forest:
             output=at % outputs,
             linear=tree.linear,
             leaf_weights=tree.leaf_counts,
-            node_weights=tree.node_counts if len(tree.children) else None,
         )
         for at, tree in enumerate(model.trees)
     )
@@ -73,7 +73,8 @@ def _tests(model: SavedLightGBM, starts: list[int]) -> Tests:
     threshold = joined((tree.threshold for tree in model.trees), np.float64)
     decision = joined(tree.decision for tree in model.trees)
     kind = decision >> 2
-    expect(((kind >= 0) & (kind < len(MISSING_TYPES))).all(), "known decision types")
+    if (unknown := (kind < 0) | (kind >= len(MISSING_TYPES))).any():
+        raise model.writer.unknown(f"the decision_type {decision[unknown][0]}")
     # A value in the zero band counts as 0, so a threshold inside it moves to the band's edge.
     edge = np.where(threshold < 0, np.nextafter(-ZERO_BAND, -1), ZERO_BAND)
     nan_is_zero = kind == MISSING_TYPES.index("None")
@@ -95,6 +96,7 @@ def _transform(model: SavedLightGBM) -> Transform:
     if name not in _FUNCTIONS:
         raise unknown_objective("LightGBM", name)
     options = {key: value for key, _, value in (word.partition(":") for word in words)}
+    model.writer.check_keys(options, fields("sigmoid num_class sqrt"), "the objective")
     slope = float(options["sigmoid"]) if name in ("binary", "multiclassova") else 1.0
     if model.averaged and model.trees:
         slope /= len(model.trees) // model.outputs

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from shortlist.compiler.trees.forest import Linear
+from shortlist.compiler.trees.readers.fields import Writer
 from shortlist.inputs.frame import Array
 
 CATEGORICAL, DEFAULT_LEFT = 1, 2
@@ -22,8 +23,7 @@ class SavedTree:
     leaves: Array
     linear: Linear | None
     leaf_counts: Array
-    node_counts: Array
-    """How many training rows reached each leaf and node. Early versions saved none."""
+    """How many training rows reached each leaf."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,7 @@ class Seen:
 
 @dataclass(frozen=True)
 class SavedLightGBM:
+    writer: Writer
     names: Sequence[str]
     objective: str
     """Its name, then its options, such as `binary sigmoid:1`."""
@@ -49,3 +50,11 @@ class SavedLightGBM:
     """Features that the training parameters call categorical."""
     levels: Sequence[Sequence[object]]
     """The categories of each pandas `category` column, in column order."""
+
+
+def writer_of(version: str | None) -> Writer:
+    """A file gives the version of its format, which is the major version of LightGBM."""
+    writer = Writer(f"LightGBM, format {version or 'without a version'}", "LightGBM 2.0.12 to 4.7")
+    if version not in (None, "v2", "v3", "v4"):
+        raise writer.unknown("this format")
+    return writer

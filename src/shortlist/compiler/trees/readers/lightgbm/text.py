@@ -8,25 +8,40 @@ import numpy as np
 
 from shortlist.compiler.trees.forest import Linear
 from shortlist.compiler.trees.readers.checks import expect
+from shortlist.compiler.trees.readers.fields import fields
 from shortlist.compiler.trees.readers.lightgbm.saved import (
     CATEGORICAL,
     SavedLightGBM,
     SavedTree,
     Seen,
+    writer_of,
 )
 from shortlist.inputs.frame import Array
 
 Block = Mapping[str, str]
+_HEADER = fields(
+    "tree version num_class num_tree_per_iteration label_index max_feature_idx objective "
+    "average_output boost_from_average feature_names feature_infos monotone_constraints tree_sizes"
+)
+_TREE = fields(
+    "num_leaves num_cat split_feature split_gain threshold decision_type left_child right_child "
+    "leaf_value leaf_weight leaf_count internal_value internal_weight internal_count shrinkage "
+    "cat_boundaries cat_threshold is_linear leaf_const num_features leaf_features leaf_coeff"
+)
 
 
 def parse_text(text: str) -> SavedLightGBM:
     text = "\n".join(line.rstrip(" \t\r") for line in text.split("\n"))
     body, ended, footer = text.partition("\nend of trees")
     head, *blocks = body.split("\nTree=")
-    header = _block(head)
+    header = _block(head if blocks else head.strip().partition("\n\n")[0])
+    trees = [_block(block.partition("\n\n")[0].partition("\n")[2]) for block in blocks]
     if not ended:  # Early versions have no such line.
         expect("\nfeature importances:" in body, "an 'end of trees' line")
         footer = body
+    writer = writer_of(header.get("version"))
+    writer.check_keys(header, _HEADER, "the header")
+    writer.check_keys({key for tree in trees for key in tree}, _TREE, "a tree")
     if "tree_sizes" in header:
         count = len(header["tree_sizes"].split())
         expect(count == len(blocks), f"{count} trees, found {len(blocks)}")
@@ -40,11 +55,12 @@ def parse_text(text: str) -> SavedLightGBM:
         # The names of categories come last, so losing them would not show in any other way.
         expect(levels or "\nend of parameters" in footer, "an 'end of parameters' line")
     return SavedLightGBM(
+        writer=writer,
         names=names,
         objective=header.get("objective", ""),
         outputs=int(header.get("num_tree_per_iteration") or header["num_class"]),
         averaged="average_output" in header,
-        trees=[_tree(_block(block.partition("\n\n")[0])) for block in blocks],
+        trees=list(map(_tree, trees)),
         seen=seen,
         declared=frozenset(map(int, declared[1].split(",") if declared else ())),
         levels=(json.loads(levels[1]) if levels else None) or (),
@@ -52,7 +68,8 @@ def parse_text(text: str) -> SavedLightGBM:
 
 
 def _block(text: str) -> Block:
-    return {key: value for key, _, value in (line.partition("=") for line in text.split("\n"))}
+    pairs = (line.partition("=") for line in text.split("\n") if line)
+    return {key: value for key, _, value in pairs}
 
 
 def _seen(info: str) -> Seen:
@@ -81,8 +98,7 @@ def _tree(block: Block) -> SavedTree:
         members=_members(block, threshold, np.flatnonzero(decision & CATEGORICAL)),
         leaves=_array(block, "leaf_value", leaves, np.float64),
         linear=_linear(block, leaves) if int(block.get("is_linear", 0)) else None,
-        leaf_counts=np.array(block.get("leaf_count", "").split() or [0], np.float64),
-        node_counts=np.array(block.get("internal_count", "").split(), np.float64),
+        leaf_counts=np.array(block.get("leaf_count", "").split() or ["0"], np.float64),
     )
 
 

@@ -1,65 +1,50 @@
 """XGBoost's trees: parallel arrays in which a leaf is a node without a left child."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from shortlist.compiler.trees.forest import Members, Tests, Tree
-from shortlist.compiler.trees.readers.arrays import cut, joined
-from shortlist.compiler.trees.readers.checks import expect
+from shortlist.compiler.trees.forest import Members
+from shortlist.compiler.trees.readers.arrays import cut
+from shortlist.compiler.trees.readers.assemble import NO_CHILD, NodeArrays, below
+from shortlist.compiler.trees.readers.checks import expect, limited
+from shortlist.compiler.trees.readers.xgboost.fields import Version
 from shortlist.inputs.frame import Array
 from shortlist.runtime.trees.settings import MISSING_KEY
 
 Entry = Mapping[str, Any]
-_NO_CHILD = -1
+_MOST_CODES = 1 << 16
 
 
-def read_trees(
-    entries: Sequence[Entry], outputs: Sequence[int], weights: Sequence[float]
-) -> tuple[Tests, tuple[Tree, ...]]:
-    """Every node gets a test and a value. Validation drops those that are never reached."""
-    sizes = np.array([len(entry["left_children"]) for entry in entries], np.int64)
-    starts = np.cumsum(sizes) - sizes
+def read_tree(entry: Entry, output: int, weight: float, version: Version) -> NodeArrays:
+    conditions = np.asarray(entry["split_conditions"], np.float32)
+    sides = [np.asarray(entry[side], np.int64) for side in ("left_children", "right_children")]
+    missing = np.asarray(entry["default_left"], np.int64) == 0
+    return NodeArrays(
+        feature=np.asarray(entry["split_indices"], np.int64),
+        border=below(conditions),
+        missing=missing,
+        children=np.column_stack(sides),
+        values=_leaves(entry, conditions, sides[0] == NO_CHILD).astype(np.float64) * weight,
+        output=output,
+        weights=np.asarray(entry.get("sum_hessian", ()), np.float32),
+        members={
+            node: category_test(codes, missing[node], version)
+            for node, codes in _category_sets(entry)
+        },
+    )
 
-    def column(key: str, dtype: type) -> Array:
-        expect([len(e[key]) for e in entries] == sizes.tolist(), f"{key} for each node")
-        return joined((np.asarray(entry[key], dtype) for entry in entries), dtype)
 
-    conditions = column("split_conditions", np.float32)
-    links = np.column_stack([column("left_children", np.int64), column("right_children", np.int64)])
-    is_leaf = links[:, 0] == _NO_CHILD
-    inside = (links > 0) & (links < np.repeat(sizes, sizes)[:, None])
-    expect(sizes.all() and inside[~is_leaf].all(), "the children of a node to be in its tree")
-    targets = np.where(inside, links, 0) + np.repeat(starts, sizes)[:, None]
-    children = np.where(is_leaf[targets], ~links, links)
-
-    trees = []
-    for entry, start, output, weight in zip(
-        entries, starts.tolist(), outputs, weights, strict=True
-    ):
-        own = slice(start, start + len(entry["left_children"]))
-        leaves = _leaves(entry, conditions[own], is_leaf[own]).astype(np.float64) * weight
-        cover = np.asarray(entry.get("sum_hessian", ()), np.float32).astype(np.float64)
-        if is_leaf[start]:
-            trees.append(Tree(np.arange(0), leaves[:1], None, output, leaf_weights=cover[:1]))
-        else:
-            tests = np.arange(own.start, own.stop)
-            trees.append(Tree(tests, leaves, children[own], output, None, cover, cover))
-
-    missing = column("default_left", np.int64) == 0
-    members = {
-        start + node: Members(
-            np.append(codes, MISSING_KEY) if missing[start + node] else codes, True
-        )
-        for entry, start in zip(entries, starts.tolist(), strict=True)
-        for node, codes in _category_sets(entry)
-    }
-    # x < t fails just when x is above the float32 before t.
-    border = np.nextafter(conditions, np.float32(-np.inf)).astype(np.float64)
-    border[list(members)] = 0
-    features = column("split_indices", np.int64)
-    return Tests(features, border, missing, np.zeros_like(missing), members), tuple(trees)
+def category_test(codes: Array, missing_goes_right: bool, version: Version = ()) -> Members:
+    """The listed codes go right."""
+    if not missing_goes_right:
+        return Members(codes, True)
+    if version[:2] != (1, 6):
+        return Members(np.append(codes, MISSING_KEY), True)
+    # In this release a code outside the split's bitset, of whole 32-bit words, counts as missing.
+    size = limited(int(codes.max()) // 32 * 32 + 32, _MOST_CODES, "categories in XGBoost 1.6")
+    return Members(np.setdiff1d(np.arange(size), codes), False)
 
 
 def _leaves(entry: Entry, conditions: Array, is_leaf: Array) -> Array:

@@ -1,0 +1,1 @@
+"""The models of RankLib, Solr, and the LTR plugins of Elasticsearch and OpenSearch."""

@@ -1,0 +1,1 @@
+"""scikit-learn: fitted trees, forests and gradient boosting, read from the objects."""
