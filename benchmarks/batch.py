@@ -69,6 +69,9 @@ def compare(model: Path, rows: int, case: str, rounds: int, alone: bool) -> list
     if not alone:
         for way in "whole", "streamed":
             rivals[f"polars + CatBoost, {way}"] = [*PEERS, model, source, output, columns, way]
+    with source.open("rb") as file:  # So that the first rival does not pay for the disk.
+        while file.read(1 << 24):
+            pass
     runs, scores = {name: [] for name in rivals}, {}
     for _ in range(rounds):
         for name, command in rivals.items():

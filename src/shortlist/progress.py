@@ -1,8 +1,16 @@
-"""A progress bar on standard error, drawn only on a terminal."""
+"""What a long job says on standard error: notices, and a progress bar on a terminal."""
 
+import logging
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
+
+
+@lru_cache(1024)
+def notice(message: str) -> None:
+    """Says it once, however many chunks give cause."""
+    logging.getLogger(__name__).warning(message)
 
 
 @contextmanager

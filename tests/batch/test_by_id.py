@@ -11,6 +11,7 @@ from shortlist.batch.job import Job, Scoring
 from shortlist.errors import InputError
 from shortlist.files import open_table
 from shortlist.files.formats import parquet as columnar
+from shortlist.progress import notice
 
 RNG = np.random.default_rng(0)
 FEED = """
@@ -123,3 +124,13 @@ def test_integer_ids_that_pandas_wrote_as_floats_are_found(tmp_path, ranker):
     (tmp_path / "in.csv").write_text("item_id,note\n7.0,a\n9,b\n7.5,c\n")
     found = scores(shortlist.load(tmp_path / "1"), tmp_path / "in.csv", allow_unknown=True)
     np.testing.assert_allclose(found, [*ranker.scores[[7, 9]], np.nan], atol=1e-6)
+
+
+def test_the_default_profile_is_not_used_in_silence(tmp_path, caplog, ranker):
+    items = pd.DataFrame(ranker.x, columns=ranker.names).assign(item_id=range(400))
+    default = dict(zip(ranker.names, ranker.x[3].tolist(), strict=True))
+    shortlist.compile(ranker.path, tmp_path / "1", items=items, default_item=default)
+    notice.cache_clear()
+    found = scores(shortlist.load(tmp_path / "1"), {"item_id": [7, 999]})
+    np.testing.assert_allclose(found, ranker.scores[[7, 3]], atol=1e-6)
+    assert "default profile" in caplog.text

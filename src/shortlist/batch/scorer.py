@@ -16,6 +16,7 @@ from shortlist.files import NUMBER, TEXT
 from shortlist.inputs.frame import Array, Arrow
 from shortlist.inputs.ids import ids_at
 from shortlist.inputs.request import Request
+from shortlist.progress import notice
 from shortlist.results import NAN_SCORE, Scores, refuse_flags
 from shortlist.runtime.model import Model
 from shortlist.runtime.profiles.lookup import find_user
@@ -111,7 +112,10 @@ class RowScorer:
     def _evaluate(self, request: Request) -> Scores:
         scores = self.model.evaluate(request)
         refuse_flags([flag for flag in scores.flags if flag != NAN_SCORE])
-        if scores.unscored is None or not scores.unscored.any() or self.scoring.allow_unknown:
+        unscored = 0 if scores.unscored is None else np.count_nonzero(scores.unscored)
+        if scores.unknown > unscored:
+            notice("some ids have no profile, and are scored with the bundle's default profile")
+        if scores.unscored is None or not unscored or self.scoring.allow_unknown:
             return scores
         rows = np.flatnonzero(scores.unscored)[:1]
         if NAN_SCORE in scores.flags:

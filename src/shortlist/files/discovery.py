@@ -115,8 +115,10 @@ def open_file(path: Path, options: Options) -> OpenFile:
 def _by_content(path: Path, options: Options) -> Format:
     with reading(path), path.open("rb") as file:
         magic = file.read(6)
-    if magic.startswith((b"PAR1", b"ARROW1")):
-        return "parquet" if magic.startswith(b"PAR1") else "arrow"
+        file.seek(max(0, path.stat().st_size - 4))
+        encrypted = magic[:4] == file.read() == b"PARE"
+    if encrypted or magic.startswith((b"PAR1", b"ARROW1")):
+        return "arrow" if magic == b"ARROW1" else "parquet"
     if plain_suffix(path) in (".xlsx", ".xls", ".ods"):
         raise InputError(f"{path} is a workbook; save the sheet as CSV")
     text = head(path, options.encoding)

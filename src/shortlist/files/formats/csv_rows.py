@@ -6,11 +6,9 @@ cells over several lines, stray quotes or spare separators, and writes them agai
 """
 
 import csv
-import logging
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
 from types import SimpleNamespace
 
 import numpy as np
@@ -22,6 +20,7 @@ from shortlist.files.chunks import Place
 from shortlist.files.formats.dialect import Dialect, split
 from shortlist.files.lines import LONGEST_RECORD, Block, contents
 from shortlist.inputs.frame import Arrow
+from shortlist.progress import notice
 
 _TOTAL = re.compile(r'"?(Grand [Tt]otal|GRAND TOTAL|Totals?|TOTALS?|Sum|SUM):?')
 _NO_QUOTES = "give --no-quotes if the file does not quote its cells"
@@ -151,9 +150,4 @@ def _note_empty_rows(block: Block, dialect: Dialect) -> None:
     """A spreadsheet's empty row looks just like a row in which every value is missing."""
     bare = rf'^[ "]*({re.escape(dialect.separator)}[ "]*)+\s*$'
     if pc.match_substring_regex(block.records, bare).true_count:
-        _warn_once(f"{block.file}: skipping the rows in which every cell is empty")
-
-
-@cache
-def _warn_once(message: str) -> None:
-    logging.getLogger(__name__).warning(message)
+        notice(f"{block.file}: skipping the rows in which every cell is empty")
