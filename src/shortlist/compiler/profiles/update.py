@@ -7,7 +7,6 @@ new rows then go into a patch beside it. Otherwise the table is written again.
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -53,14 +52,6 @@ class TableUpdate:
     forget: Ids | None = None
     """As `remove`, but the bundle keeps no trace of these ids."""
     as_of: object = None
-
-
-def update(bundle: str | Path, output: str | Path, **options: Any) -> Path:
-    """Add or replace the profiles in `users` and `items`."""
-    scopes: tuple[StoredScope, ...] = "user", "item"
-    updates = {scope: TableUpdate(profiles=options.pop(f"{scope}s", None)) for scope in scopes}
-    rewrite(Path(bundle), Path(output), updates, **options)
-    return Path(output)
 
 
 def rewrite(
