@@ -71,11 +71,11 @@ def test_a_pipeline_is_called_like_a_model_and_follows_new_versions(
     assert ranking.versions == {"cascade": "1", "light": "1", "ranker": "1"}
     assert np.isnan(client.score("cascade", ranker.x)).sum() == 395
 
-    opposite = train(ranker.x[:, :2], -ranker.scores, ranker.names[:2])
+    opposite = train(ranker.x[:, [1, 0]], -ranker.scores, ["Clicks", "bm25"])
     opposite.save_model(place(folder, "light", 2) / "model.cbm")
     wait_for(lambda: client.rank("cascade", ranker.x).versions["light"] == "2")
     stages = client.rank("cascade", ranker.x, stages=True).stages
-    assert_allclose(stages["light"], opposite.predict(ranker.x[:, :2]), atol=1e-6)
+    assert_allclose(stages["light"], opposite.predict(ranker.x[:, [1, 0]]), atol=1e-6)
 
 
 def test_a_deadline_too_near_for_the_network_gets_the_trees_order(client, ranker):

@@ -80,7 +80,6 @@ class TextEngine:
             "Tokens": f"at most {settings.max_tokens} in a pair, of {self._vocabulary:,} kinds",
             "Activation": settings.activation,
             "Last layer": last,
-            "Weights": "int8" if settings.int8 else "as in the source",
         }
 
     def _tokens(self, batch: Batch, spec: Input) -> list[Tokens]:

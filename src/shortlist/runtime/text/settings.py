@@ -33,4 +33,3 @@ class TextSettings:
     """The inputs of the graph, with their types."""
     first_token_only: bool = False
     """Whether the end of the last layer runs on the first token alone."""
-    int8: bool = False
