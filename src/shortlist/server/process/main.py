@@ -28,7 +28,7 @@ def serve(settings: Settings) -> None:
         logs.info("ready", grpc=grpc, http=http, workers=settings.workers)
         print(f"ready: grpc {grpc} http {http}", flush=True)
 
-    with workspace(settings.workers) as work:
+    with workspace(settings) as work:
         if settings.workers > 1:
             asyncio.run(Supervisor(settings, ports, work).run(ready))
         else:

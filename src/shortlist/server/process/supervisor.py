@@ -7,6 +7,7 @@ import sys
 from asyncio.subprocess import PIPE, Process
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
 from shortlist.errors import ShortlistError
 from shortlist.monitoring.board import BOARD, PAGE_BYTES
@@ -71,8 +72,7 @@ class Supervisor:
         )
         self._children.add(child)
         assert child.stdin and child.stdout
-        shared = self._work.folder, self._work.memory, self._pages
-        orders = self._settings, self._sockets, *shared, place
+        orders = self._settings, self._sockets, replace(self._work, place=place), self._pages
         child.stdin.write(pickle.dumps(orders))
         said = (await child.stdout.readline()).decode(errors="replace").strip()
         if said != READY:

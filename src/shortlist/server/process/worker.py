@@ -13,7 +13,6 @@ from shortlist.monitoring.board import BOARD
 from shortlist.server.process.ports import Ports
 from shortlist.server.process.supervisor import READY
 from shortlist.server.process.wiring import run_worker
-from shortlist.server.process.workspace import Workspace
 from shortlist.server.telemetry import logs
 
 
@@ -25,11 +24,10 @@ def _stop_with_parent(orphaned: threading.Event) -> None:
 
 def _main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    settings, sockets, folder, memory, pages, place = pickle.load(sys.stdin.buffer)
-    BOARD.join(pages, place)
+    settings, sockets, work, pages = pickle.load(sys.stdin.buffer)
+    BOARD.join(pages, work.place)
     for page in pages:
         os.close(page)
-    work = Workspace(folder, memory, settings.workers, place)
     logs.configure(settings.log_level)
     orphaned = threading.Event()
     threading.Thread(target=_stop_with_parent, args=[orphaned], daemon=True).start()
@@ -41,7 +39,7 @@ def _main() -> None:
         sys.exit(1)
     finally:
         if orphaned.is_set():
-            shutil.rmtree(folder, ignore_errors=True)
+            shutil.rmtree(work.folder, ignore_errors=True)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
-"""The temporary folder and the memory that a server's workers share."""
+"""What a server's workers share: a temporary folder, memory, and what was read at its start."""
 
 import fcntl
+import mmap
 import os
 import shutil
 import stat
@@ -8,29 +9,45 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from shortlist.errors import InputError
 from shortlist.monitoring.memory import shared_memory
+from shortlist.server.settings import Settings
+from shortlist.stores.places import state_place
+from shortlist.system.toml_files import read_text
 
 _PREFIX = "shortlist-"
 _CLAIM = "server.lock"
 """Locked for as long as the folder's server lives."""
 _MEMORY_BYTES = 256 << 20
 """Of address space. Only what is written takes memory."""
+SIGNAL_BYTES = 8
+_claiming = threading.Lock()
 
 
+@dataclass
 class Workspace:
-    """`memory` is a descriptor, and `place` this worker's number among them, from 0."""
+    folder: Path
+    memory: int
+    """A descriptor. The first `SIGNAL_BYTES` are for `signal`, and the rest for the plan."""
+    workers: int
+    features: str | None
+    """The text of `features.toml` at the server's start, so that a new worker has the same."""
+    state: str
+    """The folder or URL of the state, as it was worked out at that start."""
+    place: int = 0
+    """This worker's number, from 0."""
+    _claim: int | None = field(default=None, init=False)
 
-    def __init__(self, folder: Path, memory: int, workers: int, place: int = 0) -> None:
-        self.folder, self.memory, self.workers, self.place = folder, memory, workers, place
-        self._claim: int | None = None
-        self._claiming = threading.Lock()
+    def signal(self) -> mmap.mmap:
+        """A word by which the workers tell each other that profiles have changed."""
+        return mmap.mmap(self.memory, SIGNAL_BYTES)
 
     def claim(self) -> None:
         """Mark the folder as in use, and make it again if something has cleaned it away."""
-        with self._claiming:
+        with _claiming:
             if self._claim is not None and os.fstat(self._claim).st_nlink:
                 return
             self.folder.mkdir(0o700, parents=True, exist_ok=True)
@@ -43,12 +60,14 @@ class Workspace:
 
 
 @contextmanager
-def workspace(workers: int) -> Iterator[Workspace]:
+def workspace(settings: Settings) -> Iterator[Workspace]:
+    declared = settings.path / "features.toml"
+    features = read_text(declared) if declared.exists() else None
+    state = state_place(settings.path, settings.state)
     try:
         _remove_abandoned()
-        work = Workspace(
-            Path(tempfile.mkdtemp(prefix=_PREFIX)), shared_memory(_MEMORY_BYTES), workers
-        )
+        folder, memory = Path(tempfile.mkdtemp(prefix=_PREFIX)), shared_memory(_MEMORY_BYTES)
+        work = Workspace(folder, memory, settings.workers, features, state)
         work.claim()
     except OSError as error:
         raise InputError(f"cannot write to a temporary folder: {error}; set TMPDIR") from None

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 import psutil
 
 from shortlist.errors import ModelError
-from shortlist.server.process.workspace import Workspace
+from shortlist.server.process.workspace import SIGNAL_BYTES, Workspace
 from shortlist.server.repository.plan import Plan, WorkerReport
 
 T = TypeVar("T")
@@ -45,7 +45,7 @@ class SharedValue(Generic[T]):
 class SharedPlan:
     def __init__(self, work: Workspace) -> None:
         self._descriptor, self._leads = work.memory, False
-        memory = memoryview(mmap.mmap(work.memory, 0))
+        memory = memoryview(mmap.mmap(work.memory, 0))[SIGNAL_BYTES:]
         size = len(memory) // 16 // work.workers * 8
         self.plan = SharedValue(memory[size * work.workers :], Plan())
         self._reports = [
