@@ -88,7 +88,7 @@ def test_attention_caches_nothing_expanded(tmp_path, activation):
     net = ById(attention(Graph(), activation), tmp_path, USERS | {"history": HISTORIES}, ITEMS)
     for count in (1, 15, 16, 17, 40):
         net.check(ids=np.arange(count) % 10)
-    assert ("Attention" in net.facts) == (activation != "Tanh")
+    assert "Kernel" in net.facts
     assert net.bytes_per("item") <= 8 * 4
     assert net.bytes_per("user") < 2000
     assert net.remaining < 12 * 32 * 20
@@ -99,7 +99,7 @@ def test_attention_on_a_history_in_the_context(tmp_path, monkeypatch, isa):
     monkeypatch.setenv("SHORTLIST_ISA", isa)
     net = ById(attention(Graph(), "dice"), tmp_path, USERS, ITEMS, context=["history"])
     net.check(context={"history": HISTORIES[2]})
-    assert "Attention" in net.facts
+    assert "Kernel" in net.facts
     everyone = USERS | ITEMS | {"history": HISTORIES}
     assert_close(net.model.score(everyone), whole(net.source, everyone))
 

@@ -7,6 +7,7 @@ from onnx import helper
 
 import shortlist
 from shortlist.errors import InputError, ModelError
+from shortlist.runtime.kernels.isa import available
 from tests.support.networks import ById, Graph, assert_close, floats, table, whole
 
 USERS, ITEMS = {"u": floats(10, 40)}, {"i": floats(10, 120)}
@@ -201,5 +202,20 @@ def test_int8_invents_no_score_for_a_null(tmp_path):
     live = {"c": floats(200, 4)}
     net = ById(deep(Graph()), tmp_path, USERS, ITEMS, int8=True, sample=table(live))
     live["c"][1, 2] = np.nan
-    with pytest.raises(InputError, match=r"row 1, input 'c'.*a null"):
-        net.model.score({"c": live["c"][:3]}, ids=range(3), user=2)
+    ranking = net.model.rank({"c": live["c"][:3]}, ids=range(3), user=2)
+    assert ranking.scored.tolist() == [True, True, False]
+    assert ranking.ids[-1] == 1
+
+
+@pytest.mark.parametrize("isa", available())
+def test_int8_scores_rows_outside_the_samples_range_in_floats(tmp_path, monkeypatch, isa):
+    monkeypatch.setenv("SHORTLIST_ISA", isa)
+    live, ids = {"c": floats(200, 4)}, list(np.arange(200) % 10)
+    net = ById(deep(Graph()), tmp_path, USERS, ITEMS, int8=True, sample=table(live))
+    far = np.arange(200) % 3 == 0
+    live["c"][far] = np.sign(live["c"][far]) * 30
+    expected = whole(net.source, net.joined(2, ids, live))
+    several_users = net.joined(2, ids, live) | {"u": USERS["u"][[2] * 199 + [3]]}
+    for found in (net.model.score(live, ids=ids, user=2), net.model.score(several_users)):
+        assert_close(found[far], expected[far])
+        assert 1e-5 < np.abs(found - expected)[:199].max() < 0.02

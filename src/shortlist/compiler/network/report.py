@@ -2,30 +2,38 @@
 
 from collections.abc import Iterable, Sequence
 
-import onnx_ir as ir
+import numpy as np
 
-from shortlist.compiler.network.analysis.costs import is_stored, multiply_adds
+from shortlist.compiler.network.analysis.costs import (
+    BYTE,
+    CANDIDATES,
+    INT8,
+    REQUEST,
+    is_stored,
+    multiply_adds,
+    work,
+)
 from shortlist.compiler.network.analysis.network import Network, obstacles
-from shortlist.compiler.network.analysis.trace import Trace
+from shortlist.compiler.network.analysis.source_costs import exported_multiply_adds, node_cost
 from shortlist.compiler.network.passes.choose_cached import CachedTensor
-from shortlist.compiler.network.passes.fuse_attention import Fusion
 from shortlist.compiler.network.plan import Plan, plain_cut
 from shortlist.compiler.network.terms.term import STORED, Term, ordered
 from shortlist.errors import preview
+from shortlist.runtime.network.settings import Stage
 
 _KINDS = {
     "input": "input",
     "view": "columns",
     "lookup": "embeddings",
     "linear": "linear part",
-    "int8": "int8 layer",
+    "maximum": "maximum",
     "product": "matrix product",
 }
 MOST = 8
 
 
 def describe(
-    network: Network, plan: Plan, tables: Sequence[CachedTensor], fusion: Fusion | None
+    network: Network, plan: Plan, tables: Sequence[CachedTensor], stage: Stage
 ) -> dict[str, str]:
     facts = {"Plan": plan.title}
     if network.trace.single:
@@ -36,7 +44,7 @@ def describe(
             facts[f"Cached per {scope}"] = _listed(_name(t) for table in held for t in table.terms)
     cached = {term for table in tables for term in table.terms}
     online = [term for term in ordered(plan.terms, cached.__contains__) if term not in cached]
-    exported = sum(_exported_work(network.trace, node) for node in plan.nodes)
+    exported = sum(exported_multiply_adds(network.trace, node) for node in plan.nodes)
     before = exported + sum(map(multiply_adds, ordered(plain_cut(network).terms)))
     after = exported + sum(multiply_adds(term) for term in online if not term.shared)
     if plan.whole:
@@ -47,19 +55,27 @@ def describe(
             f"{before - after:,} of {before:,} multiply-adds per candidate "
             f"({1 - after / max(before, 1):.0%}); {after:,} remain, and {once:,} per request"
         )
-    if fusion is not None:
-        facts["Attention"] = f"one kernel for {fusion.program.positions} positions"
+    facts["Expected speed-up"] = _speed_up(network, plan, online)
+    if stage.kernel is not None:
+        facts["Kernel"] = f"{len(stage.kernel.floats.steps)} steps for each block of candidates"
     facts["Stays online"] = _listed(_reasons(network, plan, online))
     return facts
 
 
-def _exported_work(trace: Trace, node: ir.Node) -> int:
-    """Per candidate, for a node that has no term. Only matrix products are counted."""
-    left = node.inputs[0] if node.op_type in ("MatMul", "Gemm") else None
-    if left is None:
-        return 0
-    inner = trace.tensors(left)[-1].shape[0 if node.attributes.get_int("transA") else -1]
-    return int(trace.tensors(node.outputs[0])[-1].size * inner // trace.batches[-1])
+def _speed_up(network: Network, plan: Plan, online: Sequence[Term]) -> str:
+    """The peer gathers its item inputs too, so those count on both sides."""
+    inputs = network.schema.scoped("item")
+    fetched = BYTE * sum(abs(spec.width) * np.dtype(spec.dtype).itemsize for spec in inputs)
+    saved = sum(map(work, plan.grids)) * (1 - INT8)
+    ratio = (network.source_cost + fetched + REQUEST) / (plan.cost - saved + REQUEST)
+    if plan.whole and ratio < 1.2:
+        return "none"
+    costs = {_kind(t) + f" of {t.size} values": work(t) for t in online if not t.shared}
+    costs |= {
+        f"{node.op_type} {node.name!r}": node_cost(network.trace, node) for node in plan.nodes
+    }
+    found = f"about {float(f'{ratio:.2g}'):g}x the source graph, at {CANDIDATES} candidates"
+    return found + (f"; the dearest step is {max(costs, key=costs.__getitem__)}" if costs else "")
 
 
 def _reasons(network: Network, plan: Plan, online: Sequence[Term]) -> Iterable[str]:

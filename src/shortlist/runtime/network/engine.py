@@ -1,4 +1,4 @@
-"""Scores with a compiled network: one onnxruntime call per request, or two around attention."""
+"""Scores with a compiled network: its cached tensors, its graphs and its kernel."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from shortlist.runtime.bundle import Bundle, parse
 from shortlist.runtime.engine import Batch, Cached, StoredScope
 from shortlist.runtime.network.feeds import Feed, repeated, uniform
 from shortlist.runtime.network.settings import NetworkSettings, index_name, table_name
-from shortlist.runtime.network.stage import Runner
+from shortlist.runtime.network.stage import StageRunner
 
 _ITEM_ROWS, _USER_ROWS = index_name("item"), index_name("user")
 
@@ -24,10 +24,10 @@ class NetworkEngine:
             Feed(spec, settings.limits.get(spec.name), spec.name in settings.no_nulls)
             for spec in bundle.schema.inputs
         ]
-        self._online = Runner(bundle, settings.online, feeds)
-        self._mixed = settings.mixed and Runner(bundle, settings.mixed, feeds)
+        self._online = StageRunner(bundle, settings.online, feeds)
+        self._mixed = settings.mixed and StageRunner(bundle, settings.mixed, feeds)
         self._offline = {
-            scope: Runner(bundle, stage, feeds) for scope, stage in settings.offline.items()
+            scope: StageRunner(bundle, stage, feeds) for scope, stage in settings.offline.items()
         }
         self._tables = {
             scope: [(tensor, table_name(scope, tensor)) for tensor in stage.outputs]
@@ -35,7 +35,7 @@ class NetworkEngine:
         }
         self._context = [feed for feed in self._online.feeds if feed.spec.scope == "context"]
         self._candidate = [feed for feed in self._online.feeds if feed.spec.scope == "candidate"]
-        _ = self._online.session
+        _ = self._online.call
 
     def run(self, batch: Batch) -> Array:
         rows, runner = batch.rows, self._online

@@ -22,8 +22,11 @@ FAILURES: tuple[type[Exception], ...] = (
 )
 
 
-def open_session(graph: bytes, optimize: bool = True) -> Run:
-    """One thread, because workers are the unit of parallelism. No log, because errors raise."""
+def open_session(graph: bytes | str, optimize: bool = True) -> Run:
+    """One thread, because workers are the unit of parallelism. No log, because errors raise.
+
+    `graph` is a serialised model, or the path of one.
+    """
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.log_severity_level = 4

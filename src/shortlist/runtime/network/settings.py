@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from pydantic import PositiveInt
 
+from shortlist.runtime.network.kernel.program import KernelSettings
 from shortlist.runtime.network.program import AttentionProgram
 
 ROWS = "shortlist:rows"
@@ -46,9 +47,9 @@ class Attention:
 
 @dataclass(frozen=True)
 class Stage:
-    """One ONNX graph of the bundle."""
+    """One ONNX graph of the bundle, a kernel, or a kernel and then a graph."""
 
-    file: str
+    file: str | None
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     chunk: PositiveInt | None
@@ -56,6 +57,8 @@ class Stage:
     raw: tuple[str, ...] = ()
     """The outputs before their sigmoid, softmax or exp."""
     attention: Attention | None = None
+    """Only in bundles of format 1."""
+    kernel: KernelSettings | None = None
 
 
 @dataclass(frozen=True)
@@ -81,4 +84,4 @@ class NetworkSettings:
     scattered: str | None = None
     """The input that holds what is left between the ranges of a packed one."""
     no_nulls: tuple[str, ...] = ()
-    """The inputs whose NaN an int8 layer would turn into a number."""
+    """The inputs whose NaN an int8 layer would turn into a number, in bundles of format 1."""

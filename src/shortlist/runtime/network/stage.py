@@ -1,38 +1,46 @@
-"""Runs one graph of a bundle, a bounded number of rows at a time."""
+"""Runs one stage of a bundle, a bounded number of rows at a time."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
 
-from shortlist.errors import InputError, preview
+from shortlist.errors import InputError, ModelError, preview
 from shortlist.inputs.frame import Array
 from shortlist.runtime.bundle import Bundle
 from shortlist.runtime.network.feeds import Feed
+from shortlist.runtime.network.kernel.program import KernelSettings
 from shortlist.runtime.network.sessions import FAILURES, Run, open_session, summary
 from shortlist.runtime.network.settings import LENGTH, ROWS, Stage
 
+StageCall = Callable[[Sequence[str], int, dict[str, Array]], list[Array]]
+"""From the names of outputs, the number of rows and the inputs, to those outputs."""
 
-class Runner:
+
+class StageRunner:
     def __init__(self, bundle: Bundle, stage: Stage, feeds: Sequence[Feed]) -> None:
         self.stage = stage
         self.inputs = frozenset(stage.inputs)
         self.feeds = [feed for feed in feeds if feed.name in self.inputs]
         self._any_length = [feed.name for feed in self.feeds if -1 in feed.spec.shape]
-        self._graph = bundle.files[stage.file]
+        self._bundle = bundle
         self._arrays = {name: bundle.arrays[name] for name in self.inputs if name in bundle.arrays}
-        self._attention = None
-        if stage.attention is not None:
-            # Other networks do without LLVM.
-            from shortlist.runtime.network.attention import AttentionKernel
-
-            graph = bundle.files[stage.attention.file]
-            self._attention = AttentionKernel(stage.attention.program, graph)
 
     @cached_property
-    def session(self) -> Run:
-        """Opened on first use: most servers never run an offline graph."""
-        return open_session(self._graph)
+    def call(self) -> StageCall:
+        """Made on first use: most servers never run an offline stage."""
+        bundle, stage = self._bundle, self.stage
+        graph = None if stage.file is None else open_session(bundle.files[stage.file])
+        if stage.kernel is not None:
+            return _with_kernel(bundle, stage.kernel, graph)
+        if graph is None:
+            raise ModelError("a stage of the network has no graph; compile the model again")
+        if stage.attention is None:
+            return lambda outputs, _, feed: graph(outputs, feed)
+        from shortlist.runtime.network.attention import AttentionKernel
+
+        weights = AttentionKernel(stage.attention.program, bundle.files[stage.attention.file]).run
+        return lambda outputs, rows, feed: graph(outputs, feed | weights(rows, feed))
 
     @cached_property
     def _tables(self) -> dict[str, Array]:
@@ -67,9 +75,7 @@ class Runner:
         feed = each | once | self._tables
         if ROWS in self.inputs:
             feed[ROWS] = np.array([rows])
-        if self._attention is not None:
-            feed |= self._attention.run(rows, feed)
-        return [values.reshape(rows, -1) for values in self.session(outputs, feed)]
+        return [values.reshape(rows, -1) for values in self.call(outputs, rows, feed)]
 
     def _between(
         self,
@@ -105,3 +111,18 @@ class Runner:
             start,
             names[0] if len(names) == 1 else None,
         )
+
+
+def _with_kernel(bundle: Bundle, settings: KernelSettings, graph: Run | None) -> StageCall:
+    # A network that runs whole does without LLVM.
+    from shortlist.runtime.network.kernel.runner import NetworkKernel
+
+    kernel, results = NetworkKernel(bundle, settings), list(settings.results)
+    if graph is None:
+        return kernel.run
+
+    def call(outputs: Sequence[str], rows: int, feed: dict[str, Array]) -> list[Array]:
+        feed = feed | dict(zip(results, kernel.run(results, rows, feed), strict=True))
+        return graph(outputs, {name: feed[name] for name in settings.after})
+
+    return call

@@ -1,34 +1,48 @@
-"""What a term costs, in the time of one multiply-add inside a matrix product."""
+"""What a term costs, in the time of one multiply-add inside a matrix product.
+
+`python -m benchmarks.networks` prints the speed-ups that follow from these beside measured ones.
+"""
 
 from collections.abc import Iterable
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from shortlist.compiler.network.kernel.region import has_step
 from shortlist.compiler.network.terms.algebra import is_free
-from shortlist.compiler.network.terms.term import STORED, Term, Varies, ordered
+from shortlist.compiler.network.terms.term import STORED, Term, Varies, ordered, sources
 
 CANDIDATES = 500
 """The request size for which the compiler chooses."""
-ELEMENT = 8
-"""Reading and writing one element in a pass of its own."""
-NODE = 100
-"""Starting a node, per candidate."""
-BYTE = 4
+ELEMENT = 3
+"""Reading and writing one element in a step of the kernel."""
+STEP = 30
+"""Starting a step of the kernel, per candidate."""
+GRAPH_ELEMENT = 12
+"""Reading and writing one element in a node of an onnxruntime graph."""
+NODE = 200
+"""Starting such a node, per candidate."""
+BYTE = 3
 """Fetching one byte from a table that is larger than the CPU's caches."""
-USER_BYTE = 64
+USER_BYTE = 96
 """A user's work is done once per request, so it is mostly the size of the table that counts."""
-MISS = 500
+MISS = 1000
 """Finding one row of an embedding table."""
-SMALL_PRODUCT = 500
-"""Starting a matrix product of its own for one row."""
+REQUEST = 4000
+"""Taking a request apart in Python, per candidate."""
+INT8 = 0.3
+"""A layer in 8 bits, as a share of the same in floats, on a CPU with VNNI."""
+LARGE_TABLE = 64 << 20
+"""The bytes of an embedding table whose rows are never copied into profiles."""
+_DEAR = dict.fromkeys(["Exp", "Sigmoid", "Tanh", "Log", "Elu", "Selu"], 12) | {"Div": 6}
+_DEAR |= dict.fromkeys(["Erf", "Gelu", "Softplus", "Mish"], 24) | {"Sqrt": 9, "Reciprocal": 6}
 
 _CHEAPEST: WeakKeyDictionary[Term, float] = WeakKeyDictionary()
 
 
 def multiply_adds(term: Term) -> int:
     """The arithmetic for one row. An elementwise operator counts one per element."""
-    if term.op in ("linear", "int8", "product"):
+    if term.op in ("linear", "product", "maximum"):
         return term.size * term.args[0].shape[-1]
     if term.op == "call":
         return max(term.size, term.args[0].size)
@@ -37,21 +51,39 @@ def multiply_adds(term: Term) -> int:
 
 def work(term: Term) -> float:
     """Computing it for one row, given its arguments."""
-    if term.op in ("input", "constant") or (term.op == "view" and is_free(term)):
+    if term.op in ("input", "constant") or (term.op == "view" and not term.shared):
         return 0
-    total = NODE + ELEMENT * term.size
+    if term.shared or not has_step(term):
+        return _graph_work(term)
+    if term.op == "map":
+        return STEP + term.size * _DEAR.get(term.operator, ELEMENT - 1)
+    # A narrow product waits for its sums, and one of two per-candidate matrices for its loads.
+    both = term.op == "product" and not any(arg.shared for arg in term.args)
+    arithmetic = multiply_adds(term) * (1.5 if both else 1)
+    widest = max(arg.size for arg in term.args if not arg.shared)
+    return STEP + ELEMENT * term.size + max(arithmetic, ELEMENT * widest)
+
+
+def _graph_work(term: Term) -> float:
+    if term.op == "view" and is_free(term):
+        return 0
+    total = NODE + GRAPH_ELEMENT * term.size
     if term.op == "lookup":
         return total + MISS * term.args[0].size
-    if term.op == "product" and not (term.args[0].shared or term.args[1].shared):
-        total += SMALL_PRODUCT * term.args[0].shape[0]
     if term.op == "call":
-        return total + 4 * ELEMENT * multiply_adds(term)
+        return total + 4 * GRAPH_ELEMENT * multiply_adds(term)
     if term.op in ("linear", "product"):
-        return total + max(multiply_adds(term), ELEMENT // 2 * term.args[0].size)
+        # With few rows, the time goes into reading the matrix.
+        rows = term.size // term.args[-1].shape[-1] if term.op == "product" else 0
+        rows = rows // term.args[0].shape[0] if rows else term.size // term.row_width
+        return total + multiply_adds(term) * (1.2 + (8 / rows if term.shared else 0))
     return total
 
 
 def fetch(term: Term) -> float:
+    lookups = (part for part in sources(term) if part.op == "lookup")
+    if any(part.data.nbytes >= LARGE_TABLE for part in lookups):
+        return np.inf
     return (USER_BYTE if term.shared else BYTE) * term.size * term.dtype.itemsize
 
 
@@ -80,14 +112,6 @@ def online_cost(roots: Iterable[Term]) -> float:
         elif not is_stored(term) and (once := work(term)):
             total += NODE + once / CANDIDATES
     return total
-
-
-def whole_cost(roots: Iterable[Term]) -> float:
-    """Per candidate, if only inputs are cached."""
-    return sum(
-        fetch(term) if term.op == "input" and term.varies == Varies.ITEM else work(term)
-        for term in ordered(roots)
-    )
 
 
 def _cheapest(term: Term) -> float:

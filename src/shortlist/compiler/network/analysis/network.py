@@ -10,6 +10,7 @@ from onnx_ir.passes import common
 from shortlist.compiler.network.analysis.id_limits import find_limits, span
 from shortlist.compiler.network.analysis.lengths import lift_any_length
 from shortlist.compiler.network.analysis.samples import Rows, pin_lengths, read_profiles
+from shortlist.compiler.network.analysis.source_costs import exported_cost
 from shortlist.compiler.network.analysis.trace import Trace, trace
 from shortlist.compiler.network.source.embedding_bags import replace_embedding_bags
 from shortlist.compiler.network.source.graphs import OLDEST_OPSET, opset
@@ -35,6 +36,8 @@ class Network:
     limits: Mapping[str, Limits]
     profiles: Rows
     schema: Schema
+    source_cost: float
+    """What the graph as given costs per candidate, in the units of `costs.py`."""
     mixes_rows: bool = False
     """Whether one candidate was shown to affect another."""
     scattered: str | None = None
@@ -56,11 +59,12 @@ def analyse(model: ir.Model, roles: Roles, classes: tuple[str, ...] = ()) -> Net
     ports = read_ports(model, roles)
     profiles = read_profiles(ports, roles)
     ports = pin_lengths(ports, profiles)
-    traced, lifted = _lifted(model, ports)
+    source_cost = exported_cost(first := trace(model, ports), model.graph)
+    traced, lifted = _lifted(model, ports, first)
     count = len(model.graph)
     raw = add_raw_outputs(model)
     if len(model.graph) > count:
-        traced, lifted = _lifted(model, ports)
+        traced, lifted = _lifted(model, ports, trace(model, ports))
     limits = find_limits(lifted.terms.values())
     if traced.longer is not None:
         lifted = lift_any_length(model, traced, lifted)
@@ -70,7 +74,7 @@ def analyse(model: ir.Model, roles: Roles, classes: tuple[str, ...] = ()) -> Net
     )
     names = _output_names(model, traced)
     schema = Schema(inputs, classes if len(set(classes)) == len(names) > 1 else names)
-    network = Network(model, traced, lifted, raw, limits, profiles, schema)
+    network = Network(model, traced, lifted, raw, limits, profiles, schema, source_cost)
     if traced.single and not network.rowwise:
         why = next(iter(obstacles(lifted)), "an input has no fixed length")
         raise ModelError(
@@ -80,16 +84,16 @@ def analyse(model: ir.Model, roles: Roles, classes: tuple[str, ...] = ()) -> Net
     return network
 
 
-def _lifted(model: ir.Model, ports: Sequence[Port]) -> tuple[Trace, Lifted]:
+def _lifted(model: ir.Model, ports: Sequence[Port], traced: Trace) -> tuple[Trace, Lifted]:
+    """Each branch or loop that is replaced lets more of the graph be lifted."""
     while True:
-        traced = trace(model, ports)
         lifted = lift(model, traced, inputs_only=opset(model) < OLDEST_OPSET)
-        if inline_branches(model, traced, lifted):
-            continue
-        if traced.longer is not None or not replace_embedding_bags(model, traced, lifted):
-            return traced, lifted
-        model.graph.sort()
-        common.RemoveUnusedNodesPass()(model)
+        if not inline_branches(model, traced, lifted):
+            if traced.longer is not None or not replace_embedding_bags(model, traced, lifted):
+                return traced, lifted
+            model.graph.sort()
+            common.RemoveUnusedNodesPass()(model)
+        traced = trace(model, ports)
 
 
 def obstacles(lifted: Lifted) -> list[str]:

@@ -2,31 +2,32 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
+from itertools import accumulate
 from math import prod
 from typing import Literal
 
+import numpy as np
+import onnx_ir as ir
+
 from shortlist.compiler.network.analysis.network import Network
 from shortlist.compiler.network.analysis.trace import RowAxis
-from shortlist.compiler.network.emit.emitter import Emitter
+from shortlist.compiler.network.emit.emitter import TermEmitter
 from shortlist.compiler.network.emit.writer import GraphWriter
+from shortlist.compiler.network.kernel.lowering import lower
+from shortlist.compiler.network.kernel.region import KernelRegion
+from shortlist.compiler.network.kernel.storage import KernelData, KernelSources
 from shortlist.compiler.network.passes.choose_cached import (
     CachedTensor,
     choose_tables,
-    group_columns,
 )
-from shortlist.compiler.network.passes.fuse_attention import Fusion, fuse_attention
 from shortlist.compiler.network.plan import Plan
 from shortlist.compiler.network.report import describe
 from shortlist.compiler.network.source.embedding_tables import tables_of
-from shortlist.compiler.network.terms.term import REQUEST, STORED, Term, Varies, ordered
+from shortlist.compiler.network.terms.term import REQUEST, STORED, Term, Varies
+from shortlist.inputs.frame import Array
 from shortlist.runtime.bundle import Bundle, MappedArray
-from shortlist.runtime.network.settings import (
-    ATTENTION_OPERANDS,
-    Attention,
-    NetworkSettings,
-    Stage,
-    attention_name,
-)
+from shortlist.runtime.network.kernel.program import KernelSettings
+from shortlist.runtime.network.settings import NetworkSettings, Stage
 
 CHUNK_ELEMENTS = 1 << 21
 """Of the widest tensor in one run. onnxruntime never gives its working memory back."""
@@ -38,36 +39,31 @@ Files = dict[str, bytes]
 
 
 def assemble(network: Network, plan: Plan, notes: Mapping[str, str]) -> Bundle:
-    plan = replace(plan, terms=group_columns(plan.terms))
     tables = choose_tables(plan.terms, inputs_only=plan.whole)
-    fusion = fuse_attention(plan.terms, {term for table in tables for term in table.terms})
     files: Files = {}
-    online, mixed = _online(network, plan, tables, fusion, "online", files), None
+    data = KernelData()
+    online, mixed = _online(network, plan, tables, "online", files, data), None
     takes_rows = network.trace.single or all(port.batched for port in network.trace.ports)
     if any(term.varies & REQUEST for term in plan.terms) and (takes_rows or not plan.nodes):
-        mixed = _online(network, plan, tables, None, "mixed", files)
+        mixed = _online(network, plan, tables, "mixed", files, data)
     offline = {
         scope: offline_graph(network, held, scope, files)
         for scope in STORED
         if (held := {table.name: table.terms for table in tables if table.scope == scope})
     }
-    facts = describe(network, plan, tables, fusion) | dict(notes)
+    facts = describe(network, plan, tables, online) | dict(notes)
     settings = NetworkSettings(
-        online,
-        mixed,
-        offline,
-        dict(network.limits),
-        network.mixes_rows,
-        facts,
-        network.scattered,
-        _no_nulls(plan.terms),
+        online, mixed, offline, dict(network.limits), network.mixes_rows, facts, network.scattered
     )
-    return as_bundle(network, asdict(settings), files)
+    has_kernel = any(stage and stage.kernel for stage in (online, mixed))
+    return as_bundle(network, asdict(settings), files, data.arrays() if has_kernel else {})
 
 
-def as_bundle(network: Network, settings: Mapping[str, object], files: Files) -> Bundle:
-    arrays = {name: MappedArray(table) for name, table in tables_of(network.model).items()}
-    return Bundle("network", network.schema, settings, files, arrays=arrays)
+def as_bundle(
+    network: Network, settings: Mapping[str, object], files: Files, arrays: Mapping[str, Array]
+) -> Bundle:
+    mapped = {name: MappedArray(v) for name, v in {**tables_of(network.model), **arrays}.items()}
+    return Bundle("network", network.schema, settings, files, arrays=mapped)
 
 
 def offline_graph(
@@ -76,7 +72,7 @@ def offline_graph(
     """From inputs with a row each, to matrices of flattened terms."""
     writer = GraphWriter(network.model)
     roots = [term for terms in outputs.values() for term in terms]
-    emitter = Emitter(writer, roots, [], EVERYTHING)
+    emitter = TermEmitter(writer, roots, [], EVERYTHING)
     for output, terms in outputs.items():
         writer.output(emitter.side_by_side(terms).name, output)
     files[f"{name}.onnx"] = writer.finish()
@@ -87,15 +83,87 @@ def _online(
     network: Network,
     plan: Plan,
     tables: Sequence[CachedTensor],
-    fusion: Fusion | None,
     name: Literal["online", "mixed"],
     files: Files,
+    data: KernelData,
 ) -> Stage:
-    writer, layout = GraphWriter(network.model), network.trace.layout
-    weights = {term: attention_name(at) for at, term in enumerate(fusion.results if fusion else ())}
+    """Up to three parts: a graph, the kernel, and a graph for whatever follows the kernel."""
     by_row = PER_CANDIDATE if name == "online" else EVERYTHING
-    emitter = Emitter(writer, plan.terms, tables, by_row, weights)
-    tensors = emitter.tensors
+    region = KernelRegion(plan.terms, {term for table in tables for term in table.terms}, by_row)
+    given = {term: f"shortlist:kernel:{at}" for at, term in enumerate(region.results)}
+    kernel, widest, inputs = None, 1, set[str]()
+    if given:
+        kernel, widest = _kernel(
+            network, plan, tables, region, given, f"{name}-before", files, data
+        )
+        direct = (source for source in kernel.sources if source.name not in kernel.computed)
+        inputs = {*kernel.inputs, *(n for s in direct for n in (s.name, s.rows) if n is not None)}
+    terms = dict(zip(plan.values, plan.terms, strict=True))
+    file = None
+    if kernel and not plan.nodes and given.keys() >= set(plan.terms):
+        names = {value: given[terms[value]] for value in network.results}
+    else:
+        writer, file = GraphWriter(network.model), f"{name}.onnx"
+        emitter = TermEmitter(writer, plan.terms, tables, by_row, given)
+        names = _write_results(network, plan, writer, emitter)
+        files[file], inputs = writer.finish(), inputs | set(writer.inputs)
+        widest = max(widest, emitter.tensors.widest, _widest_exported(network, plan))
+        if kernel:
+            kernel = replace(kernel, after=writer.inputs)
+    return Stage(
+        file,
+        tuple(sorted(inputs)),
+        tuple(names[value] for value in network.model.graph.outputs),
+        _chunk(widest) if network.rowwise else None,
+        tuple(names[value] for value in network.raw),
+        kernel=kernel,
+    )
+
+
+def _kernel(
+    network: Network,
+    plan: Plan,
+    tables: Sequence[CachedTensor],
+    region: KernelRegion,
+    results: Mapping[Term, str],
+    name: str,
+    files: Files,
+    data: KernelData,
+) -> tuple[KernelSettings, int]:
+    """The kernel, and the most elements that a candidate has in a tensor around it."""
+    sources = KernelSources(tables, region.by_row)
+    floats = lower(region, sources, data, {})
+    int8 = lower(region, sources, data, plan.grids) if region.terms.keys() & plan.grids else None
+    writer = GraphWriter(network.model)
+    emitter = TermEmitter(writer, list(sources.computed), tables, region.by_row)
+    for term, output in sources.computed.items():
+        made = emitter.side_by_side([term]).name
+        cast = term.dtype != np.float32
+        writer.output(
+            writer.node("Cast", made, to=int(ir.DataType.FLOAT)) if cast else made, output
+        )
+    if sources.computed:
+        files[f"{name}.onnx"] = writer.finish()
+    firsts = accumulate((term.size for term in results), initial=0)
+    settings = KernelSettings(
+        f"{name}.onnx" if sources.computed else None,
+        writer.inputs,
+        tuple(sources.computed.values()),
+        tuple(sources.numbers),
+        {
+            output: (first, t.size)
+            for (t, output), first in zip(results.items(), firsts, strict=False)
+        },
+        floats,
+        int8,
+    )
+    return settings, max(emitter.tensors.widest, floats.columns)
+
+
+def _write_results(
+    network: Network, plan: Plan, writer: GraphWriter, emitter: TermEmitter
+) -> dict[ir.Value, str]:
+    tensors, layout = emitter.tensors, network.trace.layout
     made = dict(zip(plan.values, map(emitter.tensor, plan.terms), strict=True))
     if plan.nodes:
         given = {v: tensors.to_source(made[v], layout(v) or RowAxis((), None), True) for v in made}
@@ -103,49 +171,13 @@ def _online(
     names = {value: f"shortlist:result:{at}" for at, value in enumerate(network.results)}
     for value, output in names.items():
         writer.output(tensors.widen(made[value]).name if value in made else str(value.name), output)
-    attention = _attention(network, fusion, tables, writer, files) if fusion else None
+    return names
+
+
+def _widest_exported(network: Network, plan: Plan) -> int:
     nodes = plan.nodes if network.trace.longer is None else list(network.model.graph)
-    kept = (layout(value) for node in nodes for value in node.outputs if value.name)
-    widths = [prod(found.shape) for found in kept if found and found.axis is not None]
-    files[f"{name}.onnx"] = writer.finish()
-    return Stage(
-        f"{name}.onnx",
-        writer.inputs,
-        tuple(names[value] for value in network.model.graph.outputs),
-        _chunk(max([tensors.widest, *widths])) if network.rowwise else None,
-        tuple(names[value] for value in network.raw),
-        attention,
-    )
-
-
-def _attention(
-    network: Network,
-    fusion: Fusion,
-    tables: Sequence[CachedTensor],
-    online: GraphWriter,
-    files: Files,
-) -> Attention:
-    """Both graphs declare every input, so that one feed serves both."""
-    writer = GraphWriter(network.model)
-    emitter = Emitter(writer, [*fusion.rows, *fusion.shared], tables, PER_CANDIDATE)
-    for terms, output in zip((fusion.rows, fusion.shared), ATTENTION_OPERANDS, strict=True):
-        writer.output(emitter.side_by_side(terms).name, output)
-    online.adopt_inputs(writer)
-    writer.adopt_inputs(online, but={attention_name(at) for at in range(len(fusion.results))})
-    files["attention.onnx"] = writer.finish()
-    return Attention("attention.onnx", fusion.program)
-
-
-def _no_nulls(terms: Sequence[Term]) -> tuple[str, ...]:
-    """An input that passes a `Where` is left alone: that is how a network fills in its nulls."""
-
-    def inputs(roots: list[Term]) -> set[str]:
-        found = (term for term in ordered(roots) if term.op == "input")
-        return {term.detail.name for term in found if term.dtype.kind == "f"}
-
-    every = ordered(terms)
-    rounded = inputs([term for term in every if term.op == "int8"])
-    return tuple(sorted(rounded - inputs([term for term in every if term.operator == "Where"])))
+    kept = (network.trace.layout(value) for node in nodes for value in node.outputs if value.name)
+    return max((prod(found.shape) for found in kept if found and found.axis is not None), default=1)
 
 
 def _chunk(widest: int) -> int:

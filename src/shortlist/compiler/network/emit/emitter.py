@@ -1,13 +1,12 @@
 """Writes terms as ONNX nodes. Every tensor gets a first axis: of candidates, or of one row."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from math import prod
 
 import numpy as np
 
 from shortlist.compiler.network.emit.tensors import Tensor, Tensors
-from shortlist.compiler.network.emit.writer import CONTRIB, GraphWriter
+from shortlist.compiler.network.emit.writer import GraphWriter
 from shortlist.compiler.network.passes.choose_cached import CachedTensor
 from shortlist.compiler.network.terms.algebra import is_rearranged, unwrapped
 from shortlist.compiler.network.terms.indices import Shape, as_transpose, compact, in_order
@@ -17,19 +16,7 @@ from shortlist.inputs.frame import Array
 from shortlist.runtime.network.settings import index_name, input_name, table_name
 
 
-@dataclass(frozen=True)
-class Grid:
-    """The fixed mapping of a layer's inputs to bytes."""
-
-    scale: float
-    zero: int
-
-
-LARGEST_WEIGHT = 63
-"""Without VNNI, two products of a byte and a weight are added in 16 bits, and must fit."""
-
-
-class Emitter:
+class TermEmitter:
     def __init__(
         self,
         writer: GraphWriter,
@@ -41,7 +28,7 @@ class Emitter:
         """The scopes in `by_row` have a row per candidate. `given` terms come as inputs."""
         self.tensors, self._writer, self._by_row = Tensors(writer), writer, by_row
         self._made = {
-            term: Tensor(writer.input(name, term.dtype, ["rows", *term.shape]), term.shape, True)
+            term: Tensor(writer.input(name, term.dtype, ["rows", term.size]), (term.size,), True)
             for term, name in (given or {}).items()
         }
         self._reused = reused(roots)
@@ -70,7 +57,7 @@ class Emitter:
         rows = writer.input(index_name(table.scope), np.dtype(np.int64), ["rows" if wide else 1])
         whole = writer.input(table_name(table.scope, table.name), term.dtype, [None, table.width])
         gathered = Tensor(writer.node("Gather", whole, rows), (table.width,), wide)
-        start = sum(other.size for other in table.terms[: table.terms.index(term)])
+        start = table.column(term)
         return self.tensors.pick([gathered], np.arange(start, start + term.size))
 
     def _is_wide(self, term: Term) -> bool:
@@ -125,7 +112,7 @@ class Emitter:
             layer = unwrapped(first)
             if layer in self._reused or layer in self._cached or first in self._cached:
                 continue
-            if layer.op in ("linear", "int8") and bias.op == "constant":
+            if layer.op == "linear" and bias.op == "constant":
                 rows = bias.data.reshape(-1, layer.data.shape[1])
                 if (rows == rows[0]).all() and not self._is_sum(layer):
                     return layer, bias
@@ -189,17 +176,13 @@ class Emitter:
             name = writer.node("Mul", name, writer.constant(term.data[0]))
         return self._result(term, name, x.shape[:-1])
 
-    def _int8(self, term: Term, bias: Term | None = None) -> Tensor:
-        x, writer, grid = term.args[0], self._writer, term.detail
-        steps = (np.abs(term.data).max(axis=0) / LARGEST_WEIGHT).clip(1e-30).astype(np.float32)
-        weights = writer.constant(np.round(term.data / steps).astype(np.int8))
-        scale = writer.constant(np.array(grid.scale, np.float32))
-        zero = writer.constant(np.array(grid.zero, np.uint8))
-        levels = writer.node("QuantizeLinear", self._shaped(x, x.shape).name, scale, zero)
-        inputs = [levels, weights, scale, writer.constant(steps), zero]
-        inputs += [] if bias is None else ["", self._bias(term, bias)]
-        name = writer.node("MatMulIntegerToFloat", *inputs, domain=CONTRIB)
-        return self._result(term, name, (*x.shape[:-1], len(steps)))
+    def _maximum(self, term: Term) -> Tensor:
+        x, writer = self._shaped(term.args[0], term.args[0].shape), self._writer
+        if writer.opset < 18:
+            name = writer.node("ReduceMax", x.name, axes=[-1], keepdims=0)
+        else:
+            name = writer.node("ReduceMax", x.name, writer.constant([-1]), keepdims=0)
+        return self._result(term, name, term.shape)
 
     def _product(self, term: Term, bias: Term | None = None) -> Tensor:
         left, right = term.args

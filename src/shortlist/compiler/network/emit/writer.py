@@ -1,6 +1,6 @@
 """Collects the nodes of a new ONNX graph."""
 
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from itertools import count
 from typing import Any
 
@@ -13,8 +13,6 @@ from shortlist.compiler.network.source.embedding_tables import tables_of
 from shortlist.compiler.network.source.graphs import opset, reads
 from shortlist.compiler.network.terms.term import fingerprint
 from shortlist.inputs.frame import Array
-
-CONTRIB = "com.microsoft"
 
 
 class GraphWriter:
@@ -37,10 +35,6 @@ class GraphWriter:
     def inputs(self) -> tuple[str, ...]:
         return tuple(value.name for value in self.graph.input)
 
-    def adopt_inputs(self, other: "GraphWriter", but: Collection[str] = ()) -> None:
-        known = {*self.inputs, *but}
-        self.graph.input.extend(value for value in other.graph.input if value.name not in known)
-
     def constant(self, values: Array | Sequence[int]) -> str:
         array = values if isinstance(values, np.ndarray) else np.array(values, np.int64)
         if (table := self.table(array)) is not None and self._tables[table].shape == array.shape:
@@ -59,14 +53,12 @@ class GraphWriter:
                 return self.input(name, table.dtype, table.shape)
         return None
 
-    def node(self, op: str, *inputs: str, domain: str = "", **attributes: Any) -> str:
+    def node(self, op: str, *inputs: str, **attributes: Any) -> str:
         """The name of its output. The same node is written only once."""
         key = (op, inputs, repr(attributes))
         if key not in self._made:
             self._made[key] = name = next(self._names)
-            self.graph.node.append(
-                helper.make_node(op, inputs, [name], domain=domain, **attributes)
-            )
+            self.graph.node.append(helper.make_node(op, inputs, [name], **attributes))
         return self._made[key]
 
     def copy(self, nodes: Iterable[ir.Node], given: Mapping[ir.Value, str]) -> dict[ir.Value, str]:
@@ -101,7 +93,7 @@ class GraphWriter:
         self.graph.output.append(onnx.ValueInfoProto(name=name))
 
     def finish(self) -> bytes:
-        opsets = {CONTRIB: 1, "": self.opset, **self._source.opset_imports}
+        opsets = {"": self.opset, **self._source.opset_imports}
         imports = [helper.make_opsetid(domain, version) for domain, version in opsets.items()]
         model = helper.make_model(
             self.graph, opset_imports=imports, ir_version=self._source.ir_version

@@ -32,6 +32,9 @@ class CachedTensor:
     def width(self) -> int:
         return sum(term.size for term in self.terms)
 
+    def column(self, term: Term) -> int:
+        return sum(other.size for other in self.terms[: self.terms.index(term)])
+
     @property
     def bytes(self) -> int:
         return self.width * self.terms[0].dtype.itemsize

@@ -1,7 +1,7 @@
 """Runs the large per-candidate layers in 8 bits, if the user's sample still ranks the same.
 
 The scales are fixed at compile time. Scales taken from each batch would make a score depend on
-the other candidates.
+the other candidates. A row with a value outside a layer's range is scored again in floats.
 """
 
 from collections.abc import Sequence
@@ -11,44 +11,45 @@ import numpy as np
 
 from shortlist.compiler.network.analysis.network import Network
 from shortlist.compiler.network.analysis.samples import Rows, read_column
-from shortlist.compiler.network.emit.assemble import as_bundle, assemble, offline_graph
-from shortlist.compiler.network.emit.emitter import Grid
+from shortlist.compiler.network.emit.assemble import (
+    PER_CANDIDATE,
+    as_bundle,
+    assemble,
+    offline_graph,
+)
+from shortlist.compiler.network.kernel.matrices import ByteRange
+from shortlist.compiler.network.kernel.region import KernelRegion
+from shortlist.compiler.network.passes.choose_cached import choose_tables
 from shortlist.compiler.network.plan import Plan
-from shortlist.compiler.network.terms.algebra import rewrite
-from shortlist.compiler.network.terms.term import Term, Varies, make, ordered
+from shortlist.compiler.network.terms.term import Term, Varies
 from shortlist.compiler.network.verify import Reference, as_batch, run
 from shortlist.errors import InputError, ModelError
 from shortlist.inputs.frame import Array, Frame
 from shortlist.runtime.bundle import Bundle
 from shortlist.runtime.network.engine import NetworkEngine
 from shortlist.runtime.network.feeds import Feed
-from shortlist.runtime.network.stage import Runner
+from shortlist.runtime.network.stage import StageRunner
 
 AGREEMENT = 0.98
 """The least share of pairs of sample rows that must keep their order, for each output."""
 LEAST_ROWS, MOST_ROWS = 100, 2048
+HEADROOM = 1.25
+"""The range of a byte over the sample's, so that few ordinary rows are scored twice."""
 LEAST_WEIGHTS, LEAST_SIDE = 4096, 32
 """A smaller layer gains less than converting its input costs."""
 
 
 def quantize(network: Network, plan: Plan, reference: Reference, sample: Frame | None) -> Bundle:
     rows = _read(network, sample)
-    layers = [term for term in ordered(plan.terms) if _is_large(term)]
+    cached = {term for table in choose_tables(plan.terms) for term in table.terms}
+    layers = list(filter(_is_large, KernelRegion(plan.terms, cached, PER_CANDIDATE).terms))
     if not layers:
         raise ModelError(
             f"int8 would gain nothing: no layer of {LEAST_WEIGHTS} weights or more runs per "
             "candidate; compile without it"
         )
-    grids = dict(zip(layers, _calibrate(network, layers, rows), strict=True))
-    pending = iter(grids.values())
-
-    def rule(term: Term, _: set[Term]) -> Term:
-        if not _is_large(term):
-            return term
-        return make("int8", term.args, term.shape, term.dtype, term.data, next(pending))
-
-    plan = replace(plan, terms=rewrite(plan.terms, rule))
-    found = run(NetworkEngine(assemble(network, plan, {})), rows)
+    plan = replace(plan, grids=dict(zip(layers, _calibrate(network, layers, rows), strict=True)))
+    found = _scores(NetworkEngine(assemble(network, plan, {})), network, rows)
     expected = reference.scores(rows)
     kept = min(map(agreement, expected.T, found.T))
     if not kept >= AGREEMENT:
@@ -61,6 +62,14 @@ def quantize(network: Network, plan: Plan, reference: Reference, sample: Frame |
         f"order, and scores move by up to {np.nanmax(np.abs(found - expected)):.1e}"
     )
     return assemble(network, plan, {"int8": note})
+
+
+def _scores(engine: NetworkEngine, network: Network, rows: Rows) -> Array:
+    """Each row as a request of its own, which is how a server runs the layers."""
+    if not network.rowwise:
+        return run(engine, rows)
+    each = range(len(next(iter(rows.values()))))
+    return np.vstack([run(engine, {k: v[at : at + 1] for k, v in rows.items()}) for at in each])
 
 
 def agreement(expected: Array, found: Array) -> float:
@@ -102,19 +111,19 @@ def _read(network: Network, sample: Frame | None) -> Rows:
     return rows
 
 
-def _calibrate(network: Network, layers: Sequence[Term], rows: Rows) -> list[Grid]:
+def _calibrate(network: Network, layers: Sequence[Term], rows: Rows) -> list[ByteRange]:
     outputs = {f"layer_{at}": layer.args for at, layer in enumerate(layers)}
     files: dict[str, bytes] = {}
     stage = offline_graph(network, outputs, "calibration", files)
     feeds = [Feed(spec, network.limits.get(spec.name)) for spec in network.schema.inputs]
-    runner = Runner(as_bundle(network, {}, files), stage, feeds)
+    runner = StageRunner(as_bundle(network, {}, files, {}), stage, feeds)
     batch = as_batch(rows)
     each = {feed.name: feed.read(batch) for feed in runner.feeds}
     return [_grid(values) for values in runner.run(stage.outputs, batch.rows, each, {})]
 
 
-def _grid(values: Array) -> Grid:
+def _grid(values: Array) -> ByteRange:
     finite = values[np.isfinite(values)]
     low, high = float(finite.min(initial=0)), float(finite.max(initial=0))
-    scale = (high - low) / 255 or 1.0
-    return Grid(scale, round(-low / scale))
+    scale = HEADROOM * (high - low) / 255 or 1.0
+    return ByteRange(scale, round(-HEADROOM * low / scale))

@@ -6,11 +6,16 @@
 4. `(a * s) @ W` is `(a @ W) * s` if `s` is one number. With 2, DCN's cross layers become scalars.
 5. `(q * K) @ W` is `q @ M` for a vector `q`, with `M` built from `K` and `W`. In DIN that happens
    once per request. It also turns weighted sums and dot products into matrix products.
+6. Where `x` repeats a column, the weights' rows are added. So `(a * s) @ W` with a per-request `s`
+   is `a @ M` over the distinct elements of `a`, as for bilinear pairs of user and item fields.
+7. `x - m` for one number `m`, as in LayerNorm, is `(x - c) + (c - m)` with `c` the mean of each
+   scope's columns. Its layers and its sum of squares then split, and nothing large cancels.
 
 Each rule is tried all the way down, and kept only if it lowers the cost per candidate.
 """
 
 from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +24,7 @@ from shortlist.compiler.network.passes.fold_scales import constant_factor
 from shortlist.compiler.network.passes.regroup_sums import total
 from shortlist.compiler.network.terms.algebra import (
     apply,
+    concat,
     constant,
     linear,
     operands,
@@ -30,8 +36,8 @@ from shortlist.compiler.network.terms.algebra import (
     take,
     unwrapped,
 )
-from shortlist.compiler.network.terms.indices import positions, steady_axes
-from shortlist.compiler.network.terms.term import STAGES, Term, fingerprint
+from shortlist.compiler.network.terms.indices import distinct, positions, steady_axes
+from shortlist.compiler.network.terms.term import STAGES, Term, Varies, fingerprint
 from shortlist.inputs.frame import Array
 
 DEPTH = 32
@@ -42,6 +48,14 @@ LARGEST_MATRIX = 1 << 20
 """The most elements of a matrix that is built per request."""
 
 Addends = list[Term]
+
+
+class _ScopeGroup(NamedTuple):
+    """The columns of one scope in `x - m`, as rule 7 writes them."""
+
+    columns: Array
+    centred: Term
+    offset: Term
 
 
 def split_products(roots: Sequence[Term]) -> list[Term]:
@@ -65,13 +79,13 @@ class _Splitter:
             if x.varies and not is_stored(x) and depth and len(self._best) < ATTEMPTS:
                 options += self._by_columns(x, weights, depth - 1)
                 options += self._through(x, weights, depth - 1)
+                options += self._without_repeats(x, weights, depth - 1)
             self._best[key] = _cheapest(options)
         return self._best[key]
 
     def _by_columns(self, x: Term, weights: Array, depth: int) -> Iterator[Addends]:
-        """Rule 1: by scope and, where that leaves several tensors side by side, by tensor."""
-        width = x.shape[-1]
-        stages = STAGES[np.bitwise_or.reduce(x.elements.reshape(-1, width), axis=0)]
+        """Rule 1: by scope, or else by the tensors side by side, or by its factors' scopes."""
+        width, stages = x.shape[-1], _column_stages(x)
         groupings = [stages]
         if x.op == "view" and len(x.args) > 1:
             tensors = stages.copy()
@@ -79,23 +93,28 @@ class _Splitter:
                 if part.op in ("map", "linear") and not is_stored(part):
                     tensors[mask.reshape(-1, width).all(axis=0)] = -1 - at
             groupings.append(tensors)
+        if (found := operands(x))[0] == "Mul":
+            groupings.append(_column_stages(found[1][0]) * 16 + _column_stages(found[1][1]))
         for labels in groupings:
             groups = [np.flatnonzero(labels == label) for label in np.unique(labels)]
             if len(groups) > 1:
-                index = positions(x.shape)
                 yield [
                     part
                     for columns in groups
-                    for part in self.split(take(x, index[..., columns]), weights[columns], depth)
+                    for part in self.split(_columns(x, columns), weights[columns], depth)
                 ]
                 return
 
     def _through(self, x: Term, weights: Array, depth: int) -> Iterator[Addends]:
         operator, args = operands(x)
         inner = unwrapped(x)
-        if operator in ("Add", "Sub"):
-            if all(arg.exact or not arg.varies for arg in args):
-                return
+        if operator in ("Add", "Sub") and all(arg.exact or not arg.varies for arg in args):
+            return
+        if (groups := _centred(x)) is not None:
+            yield from self._centred_layer(groups, weights, depth)
+        elif operator == "Mul" and args[0] is args[1]:
+            yield from _centred_squares(args[0], weights)
+        elif operator in ("Add", "Sub"):
             second = weights if operator == "Add" else -weights
             yield self.split(args[0], weights, depth) + self.split(args[1], second, depth)
         elif operator == "Neg":
@@ -109,7 +128,7 @@ class _Splitter:
             yield self.split(scaled[0], weights * factor[:, None], depth)
         elif operator in ("Mul", "Div"):
             yield from self._factors(operator, args[0], args[1], weights, depth)
-            if operator == "Mul" and args[0] is not args[1]:
+            if operator == "Mul":
                 yield from self._factors(operator, args[1], args[0], weights, depth)
 
     def _factors(
@@ -120,6 +139,82 @@ class _Splitter:
             yield [apply(operator, total(self.split(x, weights, depth), set()), scalar)]
         elif operator == "Mul" and _is_vector(steady(factor), x) and not factor.shared:
             yield from _as_product(factor, x, weights)
+        if operator == "Mul" and factor.shared and not x.shared and x.size == x.shape[-1]:
+            yield from _with_request_matrix(x, factor, weights)
+
+    def _without_repeats(self, x: Term, weights: Array, depth: int) -> Iterator[Addends]:
+        """Rule 6."""
+        if x.op != "view":
+            return
+        columns = x.data.reshape(-1, x.shape[-1])
+        _, first, places = np.unique(columns[0], return_index=True, return_inverse=True)
+        if len(first) < len(places) and (columns == columns[:, first[places]]).all():
+            merged = np.zeros((len(first), weights.shape[1]))
+            np.add.at(merged, places, weights)
+            yield self.split(_columns(x, first), merged.astype(weights.dtype), depth)
+
+    def _centred_layer(
+        self, groups: Sequence[_ScopeGroup], weights: Array, depth: int
+    ) -> Iterator[Addends]:
+        """Rule 7."""
+        if groups:
+            sums = [weights[group.columns].sum(0, np.float64) for group in groups]
+            offsets = concat([group.offset for group in groups])
+            parts = [p for g in groups for p in self.split(g.centred, weights[g.columns], depth)]
+            yield [linear(offsets, np.array(sums, weights.dtype)), *parts]
+
+
+def _centred(x: Term) -> list[_ScopeGroup] | None:
+    """None unless it is a vector minus one number, and empty if that vector has only one scope."""
+    operator, args = operands(x)
+    if operator != "Sub" or x.shape[-1] == 1 or not args[1].varies:
+        return None
+    if len(x.shape) - 1 not in steady(args[1]):
+        return None
+    stages, groups = _column_stages(args[0]), []
+    for stage in np.unique(stages) if (stages != Varies.CANDIDATE).any() else ():
+        columns = np.flatnonzero(stages == stage)
+        part = _columns(args[0], columns)
+        mean = linear(part, np.full((len(columns), 1), 1 / len(columns), x.dtype))
+        offset = apply("Sub", mean, _columns(args[1], columns[:1]))
+        groups.append(_ScopeGroup(columns, apply("Sub", part, mean), offset))
+    return groups
+
+
+def _centred_squares(x: Term, weights: Array) -> Iterator[Addends]:
+    """Rule 7, for a sum of squares."""
+    if (weights == weights[0]).all() and (groups := _centred(x)):
+        offsets = concat([group.offset for group in groups])
+        counts = np.array([[len(group.columns)] for group in groups], weights.dtype)
+        within = [linear(apply("Mul", g.centred, g.centred), weights[g.columns]) for g in groups]
+        yield [linear(apply("Mul", offsets, offsets), counts * weights[0]), *within]
+
+
+def _with_request_matrix(x: Term, factor: Term, weights: Array) -> Iterator[Addends]:
+    """Rule 6, for one row."""
+    if x.op != "view":
+        return
+    _, places = distinct(x.data.ravel())
+    counts, n = np.bincount(places), weights.shape[1]
+    if 2 * len(counts) > x.size or len(counts) * counts.max() > 2 * x.size:
+        return
+    if len(counts) * n <= LARGEST_MATRIX:
+        # A row for each distinct element: the columns that hold it, padded with its last.
+        steps = np.arange(counts.max())
+        order = (np.cumsum(counts) - counts)[:, None] + np.minimum(steps, counts[:, None] - 1)
+        columns = np.argsort(places, kind="stable")[order]
+        stacked = constant(weights[columns] * (steps < counts[:, None])[..., None])
+        matrix = product(take(factor, columns[:, None]), stacked, (1, len(counts), n))
+        yield [product(take(x, columns[None, None, :, 0]), matrix, (*x.shape[:-1], n))]
+
+
+def _columns(x: Term, columns: Array) -> Term:
+    return take(x, positions(x.shape)[..., columns])
+
+
+def _column_stages(x: Term) -> Array:
+    stages: Array = STAGES[np.bitwise_or.reduce(x.elements.reshape(-1, x.shape[-1]), axis=0)]
+    return stages
 
 
 def _as_product(vector: Term, x: Term, weights: Array) -> Iterator[Addends]:

@@ -27,6 +27,7 @@ Add Div Greater Mul Sub
 """
 _BODY = frozenset(_OPERATORS.split())
 """What a bag's loop is made of. A loop that clips could pass for a bag on a few rows."""
+_NOT_A_BAG: tuple[type[Exception], ...] = (*FAILURES, ModelError, ValueError)
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ def _replace(model: ir.Model, loop: ir.Node, trace: Trace, lifted: Lifted) -> bo
                 bag = _write(model, result, operands, rows, pad, mode)
                 result.replace_all_uses_with(bag)
                 return True
-    except (*FAILURES, ModelError, ValueError):
+    except _NOT_A_BAG:
         pass
     return False
 

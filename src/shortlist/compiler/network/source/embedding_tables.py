@@ -44,7 +44,7 @@ def restore_tables(model: ir.Model, tables: Mapping[str, Array]) -> None:
     """Give the inputs their values again, after a round trip through protobuf."""
     for value in model.graph.inputs:
         if value.name in tables:
-            value.const_value = ir.Tensor(tables[value.name])
+            value.const_value = ir.Tensor(tables[str(value.name)])
 
 
 def is_weight(value: ir.Value) -> bool:

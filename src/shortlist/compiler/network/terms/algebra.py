@@ -1,7 +1,7 @@
 """Builds terms in a normal form, so that the passes meet each pattern in one spelling.
 
 1. A view reads computed terms, never other views.
-2. A view of some elements of a map, lookup or layer computes only those, if they have a wider
+2. A view of some elements of a map, lookup or product computes only those, if they have a wider
    scope. This is what follows a column's scope through the graph.
 3. Nothing is computed along an axis on which it cannot change; the result is broadcast instead.
 4. A map of rearranged arguments is the rearranged map, so that transposes cancel.
@@ -24,6 +24,9 @@ from shortlist.compiler.network.terms.indices import (
 )
 from shortlist.compiler.network.terms.term import Operator, Term, make, ordered, reused, sources
 from shortlist.inputs.frame import Array
+
+NARROWABLE = ("map", "lookup", "linear", "product", "maximum")
+"""The kinds of term of which some elements can be computed without the others."""
 
 
 def constant(values: Array) -> Term:
@@ -116,6 +119,12 @@ def product(left: Term, right: Term, shape: Shape) -> Term:
     return reshape(make("product", [left, right], squeezed(shape), left.dtype), shape)
 
 
+def maximum(x: Term) -> Term:
+    """Along the last axis, which keeps a length of one."""
+    rows = reshape(x, (*squeezed(x.shape[:-1]), x.shape[-1]))
+    return reshape(make("maximum", [rows], rows.shape[:-1], x.dtype), (*x.shape[:-1], 1))
+
+
 def steady(term: Term) -> frozenset[int]:
     """The axes along which the term is known not to change."""
     if term.op in ("view", "constant"):
@@ -161,15 +170,16 @@ def rewrite(roots: Sequence[Term], rule: Callable[[Term, set[Term]], Term]) -> l
     before, needed = reused(roots), set[Term]()
     new: dict[Term, Term] = {}
     for term in ordered(roots):
-        rebuilt = _rebuilt(term, [new[arg] for arg in term.args])
-        core = rebuilt if term.op == "view" else unwrapped(rebuilt)
+        fresh = rebuilt(term, [new[arg] for arg in term.args])
+        core = fresh if term.op == "view" else unwrapped(fresh)
         new[term] = reshape(rule(core, needed), term.shape)
         if term in before:
             needed.update(sources(new[term]))
     return [new[root] for root in roots]
 
 
-def _rebuilt(term: Term, args: list[Term]) -> Term:
+def rebuilt(term: Term, args: list[Term]) -> Term:
+    """The same computation on other arguments."""
     if tuple(args) == term.args:
         return term
     if term.op == "view":
@@ -198,22 +208,50 @@ def _through_views(parts: Sequence[Term], index: Array) -> tuple[list[Term], Arr
     return list(starts), result
 
 
+def restricted(term: Term, index: Array) -> tuple[list[Array], Callable[[list[Term]], Term]]:
+    """The elements of each argument that these elements need, and how they follow from them."""
+    if term.op == "map":
+        return [index] * len(term.args), lambda args: apply(term.detail, *args, dtype=term.dtype)
+    if term.op == "product":
+        left, right = (positions(arg.shape) for arg in term.args)
+        axes = np.unravel_index(index, (*left.shape[:2], right.shape[2]))
+        (stack, g), (rows, m), (columns, n) = (_sorted_distinct(axis) for axis in axes)
+        shape = (len(stack), len(rows), len(columns))
+        needs = [left[stack][:, rows], right[stack][:, :, columns]]
+        return needs, lambda args: take(product(args[0], args[1], shape), positions(shape)[g, m, n])
+    inputs = positions(term.args[0].shape).reshape(term.size // term.row_width, -1)
+    rows, m = distinct(np.asarray(index // term.row_width))
+    if term.op == "lookup":
+        places = m * term.row_width + index % term.row_width
+        return [inputs[rows, 0]], lambda args: take(lookup(term.data, args[0]), places)
+    if term.op == "maximum":
+        return [inputs[rows]], lambda args: take(maximum(args[0]), m)
+    columns, n = _sorted_distinct(np.asarray(index % term.row_width))
+    weights = term.data if len(columns) == term.row_width else term.data[:, columns]
+    return [inputs[rows]], lambda args: take(linear(args[0], weights), m * len(columns) + n)
+
+
+def _sorted_distinct(values: Array) -> tuple[Array, Array]:
+    found, places = np.unique(values, return_inverse=True)
+    return found, places.reshape(np.shape(values))
+
+
 def _narrows(term: Term, index: Array) -> bool:
-    if term.op not in ("map", "lookup", "linear"):
+    if term.op not in NARROWABLE or _scopes(term, index) == term.varies:
         return False
-    return bool(np.bitwise_or.reduce(term.elements.ravel()[index], axis=None) != term.varies)
+    if term.op != "product":
+        return True
+    left, right = map(_scopes, term.args, restricted(term, index)[0])
+    return left | right != term.varies
+
+
+def _scopes(term: Term, index: Array) -> int:
+    return int(np.bitwise_or.reduce(term.elements.ravel()[index], axis=None))
 
 
 def _narrowed(term: Term, index: Array) -> Term:
-    if term.op == "map":
-        return apply(term.detail, *(take(arg, index) for arg in term.args), dtype=term.dtype)
-    (x,), (inputs, width) = term.args, term.data.shape
-    rows, places = distinct(np.asarray(index // width))
-    if term.op == "lookup":
-        part = lookup(term.data, take(x, rows))
-    else:
-        part = linear(take(x, positions(x.shape).reshape(-1, inputs)[rows]), term.data)
-    return take(part, places * width + index % width)
+    needs, build = restricted(term, index)
+    return build([take(*pair) for pair in zip(term.args, needs, strict=True)])
 
 
 def _trivial(name: str, args: Sequence[Term]) -> Term | None:

@@ -59,3 +59,11 @@ def block_length(index: Array, size: int) -> int:
     flat = index.ravel()
     starts = np.flatnonzero(np.diff(flat, prepend=-2) != 1)
     return int(np.gcd.reduce([size, flat.size, *starts, *flat[starts]]))
+
+
+def marked_positions(mask: Array) -> Array:
+    """In order, and with the mask's axes if the marks fill a box, so that broadcasts still show."""
+    every = range(mask.ndim)
+    along = [np.flatnonzero(mask.any(tuple(set(every) - {axis}))) for axis in every]
+    box: Array = positions(mask.shape)[np.ix_(*along)]
+    return box.squeeze() if box.size == np.count_nonzero(mask) else np.flatnonzero(mask)

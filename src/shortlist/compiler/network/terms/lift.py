@@ -112,7 +112,7 @@ class Lifter:
         # These only pass elements on, so the trace shows whether one is the batch size.
         copies = node.op_type in (*MOVES, "Cast", "CastLike")
         data = self._moved(node)[0] if copies else inputs
-        chosen = inputs if node.op_type == "Gather" else data
+        chosen = inputs if node.op_type.startswith("Gather") else data
         if self._counted.intersection(chosen) or not (copies or all(map(self._steady, data))):
             self._counted.update(node.outputs)
 
@@ -137,13 +137,18 @@ class Lifter:
         if name == "Gather" and node.inputs[0] in known:
             return {node.outputs[0]: self._lookup(node, args)}
         axes = self._batch_axes(node, args)
-        if name in RULES and outputs == [node.outputs[0]]:
+        if name in RULES and outputs == [node.outputs[0]] and not self._across_one_row(node, args):
             layout, dtype = self._result(node, outputs[0])
             if (term := RULES[name](node, args, dtype)) is not None:
                 return {outputs[0]: reshape(term, layout.shape)}
         if axes is None:
             raise _Refused(UNKNOWN)
         return {output: self._call(node, args, axes, output) for output in outputs}
+
+    def _across_one_row(self, node: ir.Node, args: Sequence[Any]) -> bool:
+        """Whether it normalises along a batch axis that is fixed at 1, and so would mix rows."""
+        normalises = node.op_type.endswith(("Softmax", "Normalization")) and self.trace.single
+        return normalises and args[0].shape[0] == 1 and 0 in (worked_axes(node, args, 0) or ())
 
     def _moved(self, node: ir.Node) -> tuple[list[ir.Value], list[ir.Value]]:
         """The inputs whose elements move, and those that say how."""

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from shortlist.compiler.network.terms.lift_math import reduced_axes
+from shortlist.compiler.network.terms.lift_math import einsum_letters
+from shortlist.compiler.network.terms.lift_reductions import reduced_axes
 
 _ONE_AXIS = {
     **dict.fromkeys(["Softmax", "LogSoftmax", "Hardmax", "LpNormalization", "TopK"], -1),
@@ -45,7 +46,8 @@ def worked_axes(node: ir.Node, args: Sequence[Any], at: int) -> Collection[int] 
         flipped = bool(node.attributes.get_int(("transA", "transB", "")[at]))
         return [] if at == 2 else [max(rank - 1 - (bool(at) != flipped), 0)]
     if name == "Einsum":
-        return _contracted(node.attributes.get_string("equation", ""), at)
+        words, result = einsum_letters(node, [len(arg.shape) for arg in args])
+        return [axis for axis, letter in enumerate(words[at]) if letter not in result]
     return _worked_by_arguments(node, args, at)
 
 
@@ -61,11 +63,3 @@ def _worked_by_arguments(node: ir.Node, args: Sequence[Any], at: int) -> Collect
         padded: list[int] = np.flatnonzero(args[1].data.reshape(2, -1).any(axis=0)).tolist()
         return padded
     return every[-2:] if node.op_type == "Trilu" else []
-
-
-def _contracted(equation: str, at: int) -> Collection[int] | None:
-    operands, arrow, result = equation.replace(" ", "").partition("->")
-    if not arrow or "." in equation:
-        return None
-    letters = operands.split(",")[at]
-    return [axis for axis, letter in enumerate(letters) if letter not in result]

@@ -1,7 +1,7 @@
 """Lifts arithmetic. Each rule gets a node's operands for one row, and gives its result."""
 
-import re
-from collections.abc import Callable, Sequence
+import string
+from collections.abc import Sequence
 from functools import partial, reduce
 from math import prod
 from typing import Any
@@ -18,10 +18,8 @@ from shortlist.compiler.network.terms.algebra import (
     reshape,
     transpose,
 )
+from shortlist.compiler.network.terms.lift_reductions import REDUCTION_RULES, Rule, summed
 from shortlist.compiler.network.terms.term import Operator, Term
-
-Rule = Callable[[ir.Node, Sequence[Any], np.dtype[Any]], Term | None]
-"""It gets None for an input that is left out, and gives None if it does not apply."""
 
 _ELEMENTWISE = """
 Abs Acos Acosh Add And Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor
@@ -50,8 +48,12 @@ def _cast(_: ir.Node, args: Sequence[Term], dtype: np.dtype[Any]) -> Term:
 
 def _power(_: ir.Node, args: Sequence[Term], __: np.dtype[Any]) -> Term:
     base, exponent = args
-    if exponent.op == "constant" and exponent.size == 1 and exponent.data.item() == 2:
-        return apply("Mul", base, base)
+    known = exponent.op == "constant" and exponent.size == 1
+    if known and exponent.data.item() in (2, 3):
+        return reduce(partial(apply, "Mul"), [base] * int(exponent.data.item()))
+    if known and base.dtype.kind == "f" and exponent.data.item() in (0.5, -0.5):
+        root = apply("Sqrt", base)
+        return root if exponent.data.item() > 0 else apply("Reciprocal", root)
     return apply("Pow", base, exponent)
 
 
@@ -112,64 +114,67 @@ def matmul(left: Term, right: Term) -> Term:
     return product(reshape(left, (count, m, k)), reshape(right, (count, k, n)), (*stack, m, n))
 
 
-def _einsum(node: ir.Node, args: Sequence[Term], _: np.dtype[Any]) -> Term | None:
-    """Of two operands, where it is a matrix product: each letter is in two or three places."""
-    places = re.fullmatch(
-        r"(\w*),(\w*)->(\w*)", node.attributes.get_string("equation", "").replace(" ", "")
+def einsum_letters(node: ir.Node, ranks: Sequence[int]) -> tuple[list[str], str]:
+    """The axes of each operand and of the result. Digits stand for those of an ellipsis."""
+    given, arrow, result = (
+        node.attributes.get_string("equation", "").replace(" ", "").partition("->")
     )
-    if places is None or any(len(set(word)) < len(word) for word in places.groups()):
+    words = given.split(",")
+    extra = [
+        rank + 3 - len(word) if "..." in word else 0
+        for word, rank in zip(words, ranks, strict=True)
+    ]
+    dots = string.digits[: max(extra)]
+    if not arrow:
+        result = "..." + "".join(sorted(c for c in given if c.isalpha() and given.count(c) == 1))
+    spelled = [w.replace("...", dots[len(dots) - n :]) for w, n in zip(words, extra, strict=True)]
+    return spelled, result.replace("...", dots)
+
+
+def _einsum(node: ir.Node, args: Sequence[Term], dtype: np.dtype[Any]) -> Term | None:
+    """As sums and matrix products, two operands at a time. A diagonal is not lifted."""
+    words, result = einsum_letters(node, [len(arg.shape) for arg in args])
+    if dtype.kind != "f" or any(len(set(word)) < len(word) for word in words):
         return None
-    first, second, result = places.groups()
-    sizes = dict(zip(first + second, args[0].shape + args[1].shape, strict=True))
-    broadcasts = args[0].shape != tuple(map(sizes.get, first))
-    if broadcasts or not set(first) ^ set(second) <= set(result):
-        return None
-    stack = [letter for letter in result if letter in first and letter in second]
+    x, letters = _keeping(args[0], words[0], "".join([*words[1:], result]))
+    for at in range(1, len(args)):
+        later = "".join([*words[at + 1 :], result])
+        y, others = _keeping(args[at], words[at], letters + later)
+        x, letters = _contracted(x, letters, y, others, later)
+    return transpose(x, [letters.index(letter) for letter in result])
+
+
+def _keeping(x: Term, letters: str, needed: str) -> tuple[Term, str]:
+    """Summed along the axes that nothing else has."""
+    kept = [at for at, letter in enumerate(letters) if letter in needed]
+    if len(kept) < len(letters):
+        total = summed(x, [at for at in range(len(letters)) if at not in kept])
+        x = reshape(total, tuple(x.shape[at] for at in kept))
+    return x, "".join(letters[at] for at in kept)
+
+
+def _contracted(x: Term, first: str, y: Term, second: str, needed: str) -> tuple[Term, str]:
+    sizes = dict(sorted(zip(first + second, x.shape + y.shape, strict=True)))
+    stack = [letter for letter in first if letter in second and letter in needed]
+    inner = [letter for letter in first if letter in second and letter not in needed]
     rows = [letter for letter in first if letter not in second]
-    inner = [letter for letter in first if letter not in result]
     columns = [letter for letter in second if letter not in first]
 
     def grouped(term: Term, word: str, *groups: list[str]) -> Term:
-        moved = transpose(term, [word.index(letter) for group in groups for letter in group])
+        whole = broadcast(term, tuple(sizes[letter] for letter in word))
+        moved = transpose(whole, [word.index(letter) for group in groups for letter in group])
         return reshape(moved, tuple(prod(sizes[letter] for letter in group) for group in groups))
 
-    left, right = (
-        grouped(args[0], first, stack, rows, inner),
-        grouped(args[1], second, stack, inner, columns),
-    )
+    found = matmul(grouped(x, first, stack, rows, inner), grouped(y, second, stack, inner, columns))
     order = stack + rows + columns
-    found = reshape(matmul(left, right), tuple(sizes[letter] for letter in order))
-    return transpose(found, [order.index(letter) for letter in result])
-
-
-def reduced_axes(node: ir.Node, args: Sequence[Any]) -> list[int]:
-    rank = len(args[0].shape)
-    given = args[1].data.ravel().tolist() if len(args) > 1 and args[1] is not None else []
-    axes = given or node.attributes.get_ints("axes")
-    if not axes and node.attributes.get_int("noop_with_empty_axes"):
-        return []
-    return sorted(axis % rank for axis in axes or range(rank))
-
-
-def _sum(node: ir.Node, args: Sequence[Any], dtype: np.dtype[Any]) -> Term | None:
-    """A sum is a product with ones, so that the same algebra splits both."""
-    if dtype.kind != "f":
-        return None
-    x, axes = args[0], reduced_axes(node, args)
-    kept = [axis for axis in range(len(x.shape)) if axis not in axes]
-    count = prod(x.shape[axis] for axis in axes)
-    rows = reshape(transpose(x, kept + axes), (*(x.shape[axis] for axis in kept), count))
-    total = linear(rows, np.ones((count, 1), dtype)) if count > 1 else rows
-    if node.op_type == "ReduceSum":
-        return total
-    return apply("Div", total, constant(np.array(count, dtype)))
+    return reshape(found, tuple(sizes[letter] for letter in order)), "".join(order)
 
 
 RULES: dict[str, Rule] = {
     **dict.fromkeys(_ELEMENTWISE.split(), _elementwise),
     **dict.fromkeys(["Sum", "Min", "Max"], _variadic),
     **dict.fromkeys(["Cast", "CastLike"], _cast),
-    **dict.fromkeys(["ReduceSum", "ReduceMean"], _sum),
+    **REDUCTION_RULES,
     "Pow": _power,
     "Clip": _clip,
     "Dropout": lambda _, args, __: None if args[2:] and args[2] and args[2].data.any() else args[0],

@@ -34,6 +34,19 @@ def _split(node: ir.Node, inputs: list[Array], shapes: Sequence[Shape]) -> list[
     return np.split(inputs[0], np.cumsum([s[_axis(node)] for s in shapes[:-1]]), _axis(node))
 
 
+def _gather_nd(node: ir.Node, inputs: list[Array], shapes: Sequence[Shape]) -> list[Array]:
+    data, index = inputs
+    batch = np.indices(index.shape[:-1], sparse=True)[: node.attributes.get_int("batch_dims", 0)]
+    return [np.asarray(data[(*batch, *np.moveaxis(index, -1, 0))])]
+
+
+def _gather_elements(node: ir.Node, inputs: list[Array], _: Sequence[Shape]) -> list[Array]:
+    data, index = inputs
+    places = list(np.indices(index.shape, sparse=True))
+    places[_axis(node)] = index
+    return [data[tuple(places)]]
+
+
 MOVES: dict[str, Move] = {
     **dict.fromkeys(
         ["Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"],
@@ -44,6 +57,8 @@ MOVES: dict[str, Move] = {
     "Tile": lambda _, inputs, __: [np.tile(inputs[0], inputs[1])],
     "Concat": lambda node, inputs, _: [np.concatenate(inputs, _axis(node))],
     "Gather": lambda node, inputs, _: [np.asarray(inputs[0].take(inputs[1], _axis(node)))],
+    "GatherND": _gather_nd,
+    "GatherElements": _gather_elements,
     "Slice": _slice,
     "Split": _split,
 }

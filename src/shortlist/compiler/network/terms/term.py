@@ -36,22 +36,22 @@ STORED = {"user": Varies.USER, "item": Varies.ITEM}
 STAGES = np.array([0, 1, 2, 8, 4, 4, 8, 8, *[8] * 8])
 """By `Varies`: the widest scope in which the value can be computed."""
 
-Op = Literal["input", "constant", "view", "map", "lookup", "linear", "product", "call", "int8"]
+Op = Literal["input", "constant", "view", "map", "lookup", "linear", "product", "maximum", "call"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Term:
     op: Op
     """
-    input     `detail` is its name
+    input     `detail` is its `Input`
     constant  `data` is its value
     view      `data` indexes the flattened arguments, laid end to end
     map       `detail` is an elementwise `Operator`; the arguments have the term's shape
     lookup    the rows of the table `data` for some ids
     linear    [..., K] times the weights `data` of [K, N]
-    int8      the same, with the `Grid` in `detail`
     product   [G, M, K] times [G, K, N]
-    call      `detail` is a `Call` of the source's own nodes
+    maximum   the largest along the last axis
+    call      `detail` is an `OpaqueCall` of the source's own nodes
     """
     args: tuple["Term", ...]
     shape: Shape
@@ -83,6 +83,11 @@ class Term:
     def operator(self) -> str:
         return str(self.detail.name) if self.op == "map" else ""
 
+    @property
+    def row_width(self) -> int:
+        """What a lookup gives for one id, or a layer or a maximum for one row."""
+        return 1 if self.op == "maximum" else int(self.data.shape[1])
+
     @cached_property
     def elements(self) -> Array:
         """What each element depends on, which may be less than the whole term does."""
@@ -90,10 +95,14 @@ class Term:
             return np.asarray(np.concatenate([a.elements.ravel() for a in self.args])[self.data])
         if self.op == "map":
             return np.asarray(reduce(or_, (arg.elements for arg in self.args)))
-        if self.op in ("lookup", "linear"):
-            inputs = self.args[0].elements.reshape(self.size // self.data.shape[1], -1)
+        if self.op in ("lookup", "linear", "maximum"):
+            inputs = self.args[0].elements.reshape(self.size // self.row_width, -1)
             rows: Array = np.bitwise_or.reduce(inputs, 1)
-            return rows.repeat(self.data.shape[1]).reshape(self.shape)
+            return rows.repeat(self.row_width).reshape(self.shape)
+        if self.op == "product":
+            left = np.bitwise_or.reduce(self.args[0].elements, 2, keepdims=True)
+            right = np.bitwise_or.reduce(self.args[1].elements, 1, keepdims=True)
+            return np.reshape(left | right, self.shape)
         return np.full(self.shape, int(self.varies), np.uint8)
 
 

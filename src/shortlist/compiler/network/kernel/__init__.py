@@ -1,0 +1,1 @@
+"""Turns a plan's per-candidate terms into a program for the runtime's network kernel."""
