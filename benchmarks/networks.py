@@ -1,7 +1,7 @@
-"""Networks scored by id, against the whole graph in onnxruntime with its profiles in memory.
+"""Networks scored by id, against the whole graph in onnxruntime and against a split by hand.
 
-The rival gathers from at most 100,000 items, so it misses the CPU's caches no more often than
-Shortlist does. Exports are kept; bundles are built for each run and removed after it.
+Exports are kept under build/. `--keep` also keeps the bundles and uses those that are there, so
+that building and timing can be separate runs.
 """
 
 import argparse
@@ -9,33 +9,34 @@ import itertools
 import multiprocessing
 import os
 import resource
-import tempfile
-import time
+import shutil
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
-import onnxruntime
 import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 import shortlist
 from benchmarks import harness
-from testkit.architectures import RECHUB, SMALL, Columns, Size, export
+from benchmarks.networks_peers import split_by_hand, whole_graph
+from testkit import architectures
+from testkit.architectures import FEED, RECHUB, SMALL, Columns, Size
 from testkit.servers import serve
 from testkit.workloads import WORK
 
-MODELS = ["two-tower", "deepfm", "wide-deep", "mmoe", "din", "din-dice", "dcn"]
-VARIANTS = {"deepfm": "int8", "wide-deep": "int8", "din": "no kernel", "din-dice": "no kernel"}
-THROUGH_GRPC = {"deepfm", "wide-deep"}
+MODELS = [
+    *("dlrm", "dlrm-bags", "dcn-v2-full", "dcn-v2-low-rank", "masknet", "fibinet-all", "ple-norm"),
+    *("autoint-mha", "transformer", "two-tower", "deepfm", "mmoe", "din", "din-dice", "dcn"),
+]
 CANDIDATES, USERS, PART = 500, 1000, 20_000
 HELD = 100_000
-"""The items that the rival holds. Later items repeat their profiles under new ids."""
+"""The items that the peers hold. Later items repeat their profiles under new ids."""
+FOLDER = WORK / "networks"
 
 
 @dataclass(frozen=True)
@@ -43,21 +44,24 @@ class Workload:
     size: Size
     users: Columns
     items: Columns
-    live: Columns
-    folder: Path
     count: int
 
-    def requests(self) -> Iterator[tuple[int, np.ndarray]]:
+    def requests(self, candidates: int) -> Iterator[tuple[int, np.ndarray]]:
         """Enough different ids that their rows do not stay in any cache."""
         rng = np.random.default_rng(0)
-        ids = rng.integers(self.count, size=(512, CANDIDATES))
+        ids = rng.integers(self.count, size=(512, candidates))
         return itertools.cycle(zip(rng.integers(USERS, size=512).tolist(), ids, strict=True))
+
+
+@cache
+def workload(size: Size, count: int) -> Workload:
+    return Workload(size, size.rows("user", USERS), size.rows("item", min(count, HELD)), count)
 
 
 def write_table(path: Path, key: str, columns: Columns, count: int) -> None:
     def part(start: int) -> pa.Table:
         ids = np.arange(start, min(start + PART, count))
-        rows = {name: values[ids % len(values)] for name, values in columns.items()}
+        rows = {name: values[ids % len(values)] for name, values in columns.items() if values.size}
         arrays = {
             name: v if v.ndim == 1 else pa.FixedSizeListArray.from_arrays(v.ravel(), v.shape[1])
             for name, v in rows.items()
@@ -69,17 +73,21 @@ def write_table(path: Path, key: str, columns: Columns, count: int) -> None:
             writer.write_table(part(start))
 
 
-def build(source: Path, folder: Path, bundle: Path, variant: str) -> dict[str, float]:
-    """Runs in a process of its own, whose peak memory is then the build's."""
-    tables = {"users": folder / "users.parquet", "items": folder / "items.parquet"}
-    options = {"int8": True, "sample": folder / "sample.parquet"} if variant == "int8" else {}
-    unfused = mock.patch(
-        "shortlist.compiler.network.emit.assemble.fuse_attention", return_value=None
-    )
-    start = time.perf_counter()
-    with unfused if variant == "no kernel" else nullcontext():
-        shortlist.compile(source, bundle, **tables, **options)
-    return {"build s": time.perf_counter() - start, "build MB": peak_megabytes()}
+def export(name: str, size: Size, path: Path) -> None:
+    from testkit import architectures_plain
+
+    (architectures if name in RECHUB else architectures_plain).export(name, size, path)
+
+
+def build(source: Path, size: Size, count: int, bundle: Path, int8: bool) -> None:
+    work, folder = workload(size, count), bundle.with_name("tables")
+    folder.mkdir(exist_ok=True)
+    tables = {name: folder / f"{name}.parquet" for name in ("users", "items", "sample")}
+    write_table(tables["users"], "user_id", work.users, USERS)
+    write_table(tables["items"], "item_id", work.items, count)
+    write_table(tables["sample"], "row", size.everything(1000), 1000)
+    shortlist.compile(source, bundle, **(tables if int8 else tables | {"sample": None}), int8=int8)
+    shutil.rmtree(folder)
 
 
 def peak_megabytes() -> float:
@@ -95,74 +103,75 @@ def in_own_process(function: Callable, *arguments: object):
         return pool.submit(function, *arguments).result()
 
 
-def whole_graph(source: Path, work: Workload) -> Callable[[int, np.ndarray], np.ndarray]:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(source, options)
-    names = {spec.name for spec in session.get_inputs()}
-    users, items, live = (
-        {name: values for name, values in columns.items() if name in names}
-        for columns in (work.users, work.items, work.live)
-    )
-
-    def score(user: int, ids: np.ndarray) -> np.ndarray:
-        rows = ids % HELD
-        feed = {name: values[user : user + 1].repeat(len(ids), 0) for name, values in users.items()}
-        feed |= {name: values.take(rows, 0) for name, values in items.items()}
-        return session.run(None, feed | live)[0]
-
-    return score
-
-
-def server_rate(bundle: Path, work: Workload, calls: int) -> float:
+def server_rate(bundle: Path, work: Workload, live: Columns | None, calls: int) -> float:
     """Documents per second of the server's CPU."""
     with serve(bundle) as server, shortlist.Client(server.address) as client:
         processes = [psutil.Process(pid) for pid in {server.pid, *server.worker_pids()}]
         spent = []
         for _ in range(2):  # The first pass maps the table's pages.
-            for user, ids in itertools.islice(work.requests(), calls):
-                client.score(bundle.name, work.live, ids=ids, user=user)
+            for user, ids in itertools.islice(work.requests(CANDIDATES), calls):
+                client.score(bundle.name, live, ids=ids, user=user)
             spent.append(sum(sum(process.cpu_times()[:2]) for process in processes))
     return calls * CANDIDATES / max(spent[1] - spent[0], 0.01)
 
 
-def trial(name: str, variant: str, work: Workload, quick: bool) -> dict[str, object]:
-    source = WORK / f"network-{name}{'-small' * quick}.onnx"
-    if not source.exists():
-        in_own_process(export, name, work.size, source)
-    with tempfile.TemporaryDirectory(dir=work.folder) as folder:
-        bundle = Path(folder, name)
-        built = in_own_process(build, source, work.folder, bundle, variant)
-        start = time.perf_counter()
-        model = shortlist.load(bundle)
-        opening = time.perf_counter() - start
-        live = work.live if model.schema.scoped("candidate") else None
-        rivals = {
-            "whole": whole_graph(source, work),
-            "ours": lambda user, ids: model.score(live, ids=ids, user=user),
-        }
-        first = next(work.requests())
-        tolerance = 0.05 if variant == "int8" else 1e-5
-        harness.check(rivals["ours"](*first), rivals["whole"](*first), tolerance)
-        model.verify()  # A server's steady state: every page of the table is mapped and checked.
-        calls = {key: _cycling(score, work.requests()) for key, score in rivals.items()}
-        cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
-        harness.pin()
-        seconds = harness.race(calls, *((2, 0.01) if quick else (9, 0.1)))
-        if cores:
-            os.sched_setaffinity(0, cores)
-        row = {
-            "model": f"{name}, {variant}" if variant else name,
-            "whole docs/s": CANDIDATES / seconds["whole"],
-            "docs/s": CANDIDATES / seconds["ours"],
-            "speed-up": seconds["whole"] / seconds["ours"],
-            "bytes per item": model.engine.describe()["Bytes per item"],
-            **built,
-            "open s": opening,
-        }
-        if name in THROUGH_GRPC:
-            row["gRPC docs per CPU s"] = server_rate(bundle, work, 10 if quick else 300)
+def prepare(name: str, size: Size, given: argparse.Namespace) -> tuple[Path, dict[str, Path]]:
+    """The source, and a bundle for each precision."""
+    stem = f"{name}{'-small' * given.quick}"
+    if not (source := FOLDER / f"{stem}.onnx").exists():
+        in_own_process(export, name, size, source)
+    kinds = ["float32"] if given.plain or name == "two-tower" else ["float32", "int8"]
+    bundles = {kind: FOLDER / f"{stem}-{given.items}-{kind}" for kind in kinds}
+    for kind, bundle in bundles.items():
+        if not (given.keep and bundle.exists()):
+            build(source, size, given.items, bundle, kind == "int8")
+    return source, bundles
+
+
+def trial(
+    source: Path, bundles: dict[str, Path], work: Workload, given: argparse.Namespace
+) -> dict[str, object]:
+    models = {kind: shortlist.load(bundle) for kind, bundle in bundles.items()}
+    live = work.size.rows("candidate", given.candidates)
+    sent = live if models["float32"].schema.scoped("candidate") else None
+    peers = {"whole": whole_graph, "by hand": split_by_hand}
+    scorers = {
+        key: _held(peer(source, work.users, work.items, live)) for key, peer in peers.items()
+    }
+    for kind, model in models.items():
+        model.verify()
+        scorers[kind] = lambda user, ids, model=model: model.score(sent, ids=ids, user=user)
+        # A server's steady state: every page of the table is mapped.
+        for table in model.tables.values():
+            for values in table.tensors.arrays.values():
+                values.ravel()[::1024].sum()
+    first = next(work.requests(given.candidates))
+    for key, score in scorers.items():
+        harness.check(score(*first), scorers["whole"](*first), 0.05 if key == "int8" else 1e-5)
+    calls = {
+        key: _cycling(score, work.requests(given.candidates)) for key, score in scorers.items()
+    }
+    cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
+    harness.pin()
+    seconds = harness.race(calls, *((2, 0.01) if given.quick else (given.rounds, 0.05)))
+    if cores:
+        os.sched_setaffinity(0, cores)
+    facts, ours = models["float32"].engine.describe(), seconds["float32"]
+    row = {
+        "docs/s": given.candidates / ours,
+        "over the whole graph": seconds["whole"] / ours,
+        "expected": facts["Expected speed-up"].removeprefix("about ").partition("x")[0],
+        "over a split by hand": seconds["by hand"] / ours,
+        "int8 over float32": ours / seconds["int8"] if "int8" in seconds else "",
+        "bytes per item": facts["Bytes per item"],
+    }
+    if given.grpc:
+        row["gRPC docs per CPU s"] = server_rate(bundles["float32"], work, sent, 300)
     return row
+
+
+def _held(score: Callable) -> Callable:
+    return lambda user, ids: score(user, ids % HELD)
 
 
 def _cycling(score: Callable, requests: Iterator) -> Callable[[], object]:
@@ -171,28 +180,32 @@ def _cycling(score: Callable, requests: Iterator) -> Callable[[], object]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=MODELS, help=f"any of {', '.join(RECHUB)}")
-    parser.add_argument("--items", type=int, default=1_000_000)
-    parser.add_argument("--plain", action="store_true", help="skip int8 and the run with no kernel")
+    parser.add_argument("models", nargs="*", default=MODELS, help="of testkit's architectures")
+    parser.add_argument("--items", type=int, default=HELD)
+    parser.add_argument("--candidates", type=int, default=CANDIDATES)
+    parser.add_argument("--rounds", type=int, default=9, help="0 builds, and times nothing")
+    parser.add_argument("--plain", action="store_true", help="skip int8")
+    parser.add_argument("--grpc", action="store_true", help="also time each through a server")
+    parser.add_argument("--keep", action="store_true", help="keep the bundles, and use kept ones")
     parser.add_argument("--quick", action="store_true", help="tiny models, to see that it runs")
     given = parser.parse_args()
-    size, count = (
-        (Size(**vars(SMALL) | {"layers": (128, 64)}), 2000)
-        if given.quick
-        else (Size(), given.items)
-    )
-    WORK.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=WORK) as folder:
-        profiles = size.rows("user", USERS), size.rows("item", min(count, HELD))
-        work = Workload(size, *profiles, size.rows("candidate", CANDIDATES), Path(folder), count)
-        write_table(work.folder / "users.parquet", "user_id", work.users, USERS)
-        write_table(work.folder / "items.parquet", "item_id", work.items, count)
-        write_table(work.folder / "sample.parquet", "row", size.everything(1000), 1000)
-        rows = []
-        for name in given.models:
-            for variant in dict.fromkeys(["", "" if given.plain else VARIANTS.get(name, "")]):
-                rows.append(trial(name, variant, work, given.quick))
-                print(f"{rows[-1]['model']}: {rows[-1]['speed-up']:.1f}x", flush=True)
+    if given.quick:
+        given.items = 2000
+        given.models = ["two-tower", "deepfm", "dlrm"] if given.models == MODELS else given.models
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    rows = []
+    for name in given.models:
+        size = (
+            replace(SMALL, layers=(128, 64)) if given.quick else Size() if name in RECHUB else FEED
+        )
+        source, bundles = prepare(name, size, given)
+        if given.rounds:
+            rows.append(
+                {"model": name} | trial(source, bundles, workload(size, given.items), given)
+            )
+            print(f"{name}: {rows[-1]['over the whole graph']:.1f}x", flush=True)
+        for bundle in () if given.keep else bundles.values():
+            shutil.rmtree(bundle)
     harness.report("networks", rows)
 
 

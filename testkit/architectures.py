@@ -59,6 +59,8 @@ class Size:
 
 HISTORIES = ("hist_item_0", "hist_item_1")
 SMALL = Size(fields=3, width=8, vocabulary=30, history=6, content=40, live=3, layers=(64, 32))
+FEED = Size(fields=12, content=0, layers=(512, 256))
+"""The size at which the rankers of `architectures_plain` are measured."""
 
 
 def export(name: str, size: Size, path: Path, dynamo: bool = False) -> Ranges | None:

@@ -1,7 +1,7 @@
 """Today's rankers in plain PyTorch, each in the spellings that practitioners use.
 
-All take the inputs of `SIZE`: embedded user and item fields, a padded history and a few live
-values. `split` is the same model as a careful engineer would serve it by hand.
+All take the inputs of a `Size`: embedded user and item fields, a padded history and a few live
+values.
 """
 
 import contextlib
@@ -16,9 +16,6 @@ from torch import nn
 from torch.nn import functional
 
 from testkit.architectures import HISTORIES, Size
-
-SIZE = Size(fields=12, width=16, history=50, content=0, layers=(512, 256))
-TINY = Size(fields=3, width=8, vocabulary=30, history=6, content=0, live=3, layers=(64, 32))
 
 
 def mlp(inputs, layers, activation=nn.ReLU, outputs=1):
@@ -61,18 +58,11 @@ class Ranker(nn.Module):
             seen = (seen * mask).sum(1) / mask.sum(1).clamp(min=1)
         elif self.pooling == "gru":
             seen = self.gru(seen)[1][0]
-        return (torch.stack([seen, *self.fields(x, "user")], 1),)
-
-    def item(self, x):
-        return torch.stack(self.fields(x, "item"), 1)
-
-    def rest(self, user, item, live):
-        """The user's tensors have a row for each candidate, or one for all."""
-        fields = [self.bottom(live).unsqueeze(1), user[0].expand(item.shape[0], -1, -1), item]
-        return self.top(torch.cat(fields, 1)).sigmoid()
+        return torch.stack([seen, *self.fields(x, "user")], 1)
 
     def forward(self, x):
-        return self.rest(self.user(x), self.item(x), x["live"])
+        live, item = self.bottom(x["live"]).unsqueeze(1), torch.stack(self.fields(x, "item"), 1)
+        return self.top(torch.cat([live, self.user(x), item], 1)).sigmoid()
 
 
 class Dlrm(Ranker):
@@ -82,11 +72,11 @@ class Dlrm(Ranker):
         self.mlp = mlp(size.width + self.count * (self.count - 1) // 2, size.layers)
 
     def top(self, x):
-        rows, columns = torch.triu_indices(self.count, self.count, 1).tolist()
+        rows, columns = torch.triu_indices(self.count, self.count, 1)
         if self.spelling == "bmm":
-            pairs = torch.bmm(x, x.transpose(1, 2))[:, torch.tensor(rows), torch.tensor(columns)]
+            pairs = torch.bmm(x, x.transpose(1, 2))[:, rows, columns]
         elif self.spelling == "einsum":
-            flat = torch.tensor(rows) * self.count + torch.tensor(columns)
+            flat = rows * self.count + columns
             pairs = torch.einsum("bik,bjk->bij", x, x).flatten(1).index_select(1, flat)
         else:
             pairs = (x[:, rows] * x[:, columns]).sum(-1)
@@ -143,7 +133,7 @@ class FiBiNet(Ranker):
         self.mlp = mlp(n * (n - 1) * width, size.layers)
 
     def top(self, x):
-        rows, columns = torch.triu_indices(self.count, self.count, 1).tolist()
+        rows, columns = map(list, zip(*itertools.combinations(range(self.count), 2), strict=True))
         pairs = []
         for v, w in zip((x, x * self.excite(x.mean(-1))[..., None]), self.bilinear, strict=True):
             left = v @ w if w.dim() == 2 else torch.einsum("bfi,fij->bfj", v, w)
@@ -219,13 +209,10 @@ class Transformer(Ranker):
         self.encoder = nn.TransformerEncoder(layer, 1, enable_nested_tensor=False)
         self.mlp = mlp(width + self.flat - size.width, size.layers)
 
-    def user(self, x):
-        ids = x[HISTORIES[0]]
-        return torch.cat(self.fields(x, "user"), 1), self.history(ids), ids == 0
-
-    def rest(self, user, item, live):
-        fields, seen, padded = (part.expand(item.shape[0], *part.shape[1:]) for part in user)
-        item = item.flatten(1)
+    def forward(self, x):
+        ids, live = x[HISTORIES[0]], x["live"]
+        fields, item = (torch.cat(self.fields(x, scope), 1) for scope in ("user", "item"))
+        seen, padded = self.history(ids), ids == 0
         sequence = torch.cat([seen, self.project(item).unsqueeze(1)], 1) + self.positions
         mask = torch.cat([padded, torch.zeros_like(padded[:, :1])], 1)
         last = self.encoder(sequence, src_key_padding_mask=mask)[:, -1]
@@ -269,42 +256,17 @@ def build(name: str, size: Size) -> Ranker:
 
 
 def export(name: str, size: Size, path: Path, dynamo: bool = False) -> None:
-    _write(build(name, size), _examples(size), ["score"], path, dynamo)
-
-
-def export_split(name: str, size: Size, folder: Path) -> None:
-    """user.onnx runs once a request, item.onnx offline, and rest.onnx on what those two give."""
-    model, rows = build(name, size), _examples(size)
-    with torch.no_grad():
-        user = {f"user:{at}": part[:1] for at, part in enumerate(model.user(rows))}
-        given = user | {"item": model.item(rows), "live": rows["live"]}
-    steps = {
-        "user": (model.user, rows, list(user)),
-        "item": (model.item, rows, ["item"]),
-        "rest": (lambda x: model.rest([x[k] for k in user], x["item"], x["live"]), given, ["y"]),
-    }
-    for title, (function, inputs, outputs) in steps.items():
-        step = type("Step", (nn.Module,), {"forward": staticmethod(function)})().eval()
-        step.model = model
-        _write(step, inputs, outputs, folder / f"{title}.onnx", False)
-
-
-def _examples(size: Size) -> dict[str, torch.Tensor]:
-    rows = size.everything(4)
     names = [*size.names("user"), HISTORIES[0], *size.names("item"), "live"]
-    return {name: torch.from_numpy(rows[name]) for name in names}
-
-
-def _write(model, rows, outputs, path: Path, dynamo: bool) -> None:
-    batch = {key: {0: "batch"} for key, values in rows.items() if len(values) > 1}
+    rows = {key: torch.from_numpy(size.everything(4)[key]) for key in names}
+    batch = {key: {0: "batch"} for key in rows}
     options = {"dynamic_shapes": (batch,)} if dynamo else {"dynamic_axes": batch}
     with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
         torch.onnx.export(
-            model,
+            build(name, size),
             (rows, {}),
             path,
-            input_names=list(rows),
-            output_names=outputs,
+            input_names=names,
+            output_names=["score"],
             dynamo=dynamo,
             external_data=False,
             **options,

@@ -36,7 +36,7 @@ def _split(term: Term, _: set[Term]) -> Term:
     if term.op not in NARROWABLE or term.stage not in (Varies.CANDIDATE, Varies.CONTEXT):
         return term
     if term.op == "product" and not term.shared:
-        return _cut(*term.args, term.shape)
+        return _cut(term.args[0], term.args[1], term.shape)
     each = term.args[0].shape[-1] if term.op in ("linear", "maximum") else 1
     stages, parts, index = STAGES[term.elements], [term], positions(term.shape)
     for stage in np.unique(stages[stages != term.stage]):

@@ -42,7 +42,7 @@ def _gather_nd(node: ir.Node, inputs: list[Array], shapes: Sequence[Shape]) -> l
 
 def _gather_elements(node: ir.Node, inputs: list[Array], _: Sequence[Shape]) -> list[Array]:
     data, index = inputs
-    places = list(np.indices(index.shape, sparse=True))
+    places: list[Array] = list(np.indices(index.shape, sparse=True))
     places[_axis(node)] = index
     return [data[tuple(places)]]
 

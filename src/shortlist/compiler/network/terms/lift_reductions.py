@@ -93,7 +93,7 @@ def _softmax(node: ir.Node, args: Sequence[Term], dtype: np.dtype[Any]) -> Term 
 def _layer_norm(node: ir.Node, args: Sequence[Any], dtype: np.dtype[Any]) -> Term | None:
     if dtype != np.float32:
         return None
-    x, scale, shift = [*args, None][:3]
+    x, scale, shift = args[0], args[1], args[2] if len(args) > 2 else None
     axes = range(len(x.shape))[node.attributes.get_int("axis", -1) :]
     if node.op_type == "LayerNormalization":
         x = apply("Sub", x, _mean(x, axes))

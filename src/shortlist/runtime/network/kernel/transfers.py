@@ -31,8 +31,8 @@ def emit_load(target: KernelTarget) -> Code:
         code.loop(0, width, side) as start,
     ):
         at = start.minimum(width - side)
-        for row in range(side):
-            code.prefetch(cell(lane + row + target.lanes, at))
+        for n in range(side):
+            code.prefetch(cell(lane + n + target.lanes, at))
         square = [code.load(vector(F32, side), cell(lane + row, at)) for row in range(side)]
         for offset, values in enumerate(_transposed(square)):
             code.store(values, code.slot(out + at + offset) + lane * 4)
