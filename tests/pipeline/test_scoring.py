@@ -155,6 +155,7 @@ class Costly:
     def __init__(self, model, monkeypatch, seconds):
         self.model, self.schema, self.seconds, self.now = model, model.schema, seconds, 0.0
         self.engine, self.attribute_names, self.column_names = model.engine, (), ()
+        self.kind = "costly"
         monkeypatch.setattr(time, "monotonic", lambda: self.now)
 
     def evaluate(self, request):

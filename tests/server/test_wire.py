@@ -79,6 +79,7 @@ def served_call(seed):
     """The same layout for any seed, with other values."""
     rng = np.random.default_rng(seed)
     columns = {"a": rng.random(3), "n": rng.integers(9, size=3), "v": rng.random((3, 2))}
+    columns["flag"] = rng.random(3) < 0.5
     context = {"hour": int(rng.integers(24)), "x": rng.random()}
     ids, more = rng.integers(99, size=3), {"exclude": [seed], "request_id": f"r-{seed}"}
     return write_call(Call("m", as_request(columns, context, ids, seed, **more), top_k=2))

@@ -17,7 +17,7 @@ from shortlist.pipeline.functions import Value
 from shortlist.pipeline.values import RuleValues
 from shortlist.results import Scores, best_first, excluded_and_pinned
 
-_HEAD = 48
+_HEAD = 16
 """How many of the best are put in order before a cap asks for more."""
 _NO_ROWS = np.empty(0, np.intp)
 
@@ -42,7 +42,7 @@ class _Fallback(Scores):
 
 class Cascade:
     def __init__(self, request: Request, values: RuleValues) -> None:
-        self._request, self._values, self._total = request, values, request.rows
+        self.request, self._values, self._total = request, values, request.rows
         self._traced = request.stages or request.explain
         self.rows = np.arange(self._total)
         """The positions of the candidates that are still in. Input order settles later ties."""
@@ -62,11 +62,8 @@ class Cascade:
             self._note(self._pinned, "pinned")
             self._drop(excluded, "excluded")
 
-    def survivors(self) -> Request:
-        whole = len(self.rows) == self._total
-        return self._request if whole else self._request.take(self.rows)
-
     def add_model(self, stage: ModelStage, scores: Scores) -> None:
+        """`scores` are the survivors'."""
         values = self._spread(scores.values)
         columns = [values] if values.ndim == 1 else values.T
         outputs = dict(zip(scores.outputs, columns, strict=True))
@@ -96,7 +93,7 @@ class Cascade:
     def add_cap(self, stage: CapStage) -> None:
         known = stage.by in self.scores
         values = self.scores[stage.by].score if known else self._values.of(stage.by, None)
-        self._caps.append((stage, _reader(values, stage.by, self._request.top_k is not None)))
+        self._caps.append((stage, _reader(values, stage.by, self.request.top_k is not None)))
 
     def keep(self, stage: Stage) -> None:
         """Let the best `stage.keep` go on, and the pinned."""
@@ -146,7 +143,7 @@ class Cascade:
         rows, pinned = self.rows, self._pinned
         if len(pinned):
             rows = rows[~np.isin(rows, pinned)]
-        values = self._leading()[rows]
+        values = self._leading() if len(rows) == self._total else self._leading()[rows]
         if not self._caps:
             best = rows[best_first(values, top_k)]
             return np.concatenate([pinned, best])[:top_k] if len(pinned) else best
@@ -167,7 +164,8 @@ class Cascade:
     def _drop(self, leaving: Array, why: str) -> None:
         if self._traced:
             self._note(self.rows[leaving], why)
-        self.rows = self.rows[~leaving]
+        if leaving.any():
+            self.rows = self.rows[~leaving]
 
     def _note(self, rows: Array, why: str) -> None:
         if self._traced:
@@ -178,18 +176,21 @@ class Cascade:
         if not len(self.rows):
             return np.empty(0, dtype)
         try:
-            values = expression.evaluate(self._lookup)
+            values = np.asarray(expression.evaluate(self._lookup))
         except InputError:
-            with among(self.rows, self._request.context.names or ()):
+            with among(self.rows, self.request.context.names or ()):
                 raise
-        if np.ndim(values) > 1:
+        if values.shape == self.rows.shape:
+            return values
+        if values.ndim > 1:
             raise InputError("a rule reads a vector where it needs one number per candidate")
-        return values if np.shape(values) == self.rows.shape else np.full(len(self.rows), values)
+        return np.full(len(self.rows), values)
 
     def _spread(self, values: Array) -> Array:
         if len(values) == self._total:
             return values
-        spread = np.full((self._total, *values.shape[1:]), np.nan, values.dtype)
+        spread = np.empty((self._total, *values.shape[1:]), values.dtype)
+        spread.fill(np.nan)
         spread[self.rows] = values
         return spread
 

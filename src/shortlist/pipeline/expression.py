@@ -25,6 +25,7 @@ from shortlist.pipeline.functions import (
     equal,
     holds_text,
     member,
+    nonzero,
     present,
     unrounded,
 )
@@ -171,7 +172,7 @@ class _Compiler:
                 value = self._as_given(arguments[0], self.uses.values)
                 return lambda lookup: present(value(lookup)) != wanted
         number = self._as_given(node, self.uses.numbers)
-        return lambda lookup: equal(number(lookup), 0, not wanted)
+        return lambda lookup: nonzero(number(lookup), wanted)
 
     def _compare(self, operator: ast.cmpop, left: ast.expr, right: ast.expr, wanted: bool) -> _Term:
         if type(operator) in _ORDERINGS:
@@ -235,6 +236,8 @@ class _Compiler:
 
 
 def _joined(parts: list[_Term], every: bool) -> _Term:
+    if len(parts) == 1:
+        return parts[0]
     join = np.logical_and if every else np.logical_or
     return lambda lookup: reduce(join, [part(lookup) for part in parts])
 

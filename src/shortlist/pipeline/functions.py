@@ -4,6 +4,7 @@ A value is a column of numbers (an ndarray), a column of text (Arrow), or a sing
 that all candidates share. NaN and null are missing.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
@@ -33,7 +34,7 @@ class SessionCodes:
 def minmax(values: Array) -> Array:
     """From 0 for the lowest to 1 for the highest. If all are equal, all are 1."""
     low, high = np.fmin.reduce(values, None), np.fmax.reduce(values, None)
-    if not np.isfinite(high - low) and len(finite := values[np.isfinite(values)]):
+    if not math.isfinite(high - low) and len(finite := values[np.isfinite(values)]):
         low, high = finite.min(), finite.max()
         values = values.clip(low, high)
     spread: Array = (values - low) / (high - low) if high > low else values * 0 + 1
@@ -112,6 +113,13 @@ def equal(left: Value, right: Value, wanted: bool) -> Any:
         texts = [side[0] if len(side) == 1 else side for side in texts]
     same = (pc.equal if wanted else pc.not_equal)(*texts)
     return same.fill_null(False).to_numpy(zero_copy_only=False)
+
+
+def nonzero(number: Value, wanted: bool) -> Any:
+    """Where the number is present, and its being other than 0 is as `wanted`."""
+    if getattr(number, "dtype", None) == np.bool:
+        return number if wanted else ~number
+    return equal(number, 0, not wanted)
 
 
 def member(value: Value, members: Value, wanted: bool) -> Any:

@@ -1,6 +1,7 @@
 """A declared pipeline, and the scorer that it becomes with one version of each of its models."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -33,6 +34,8 @@ from shortlist.schema import Input, Schema
 
 PLANS = 16
 """How many combinations of versions a pipeline remembers."""
+_TREE_BYTES_PER_COPIED_BYTE = 400
+"""Scoring one row against so many bytes of trees takes about as long as copying one byte."""
 
 
 @dataclass(frozen=True)
@@ -189,20 +192,37 @@ class BoundPipeline:
         self, stage: ModelStage, cascade: Cascade, columns: StageColumns, stop: float | None
     ) -> Scores | None:
         """None if the stage would not be done by `stop`."""
-        model, survivors = self.members[stage.name].scorer, cascade.survivors()
-        raw = stage.raw or (survivors.raw and stage is self._declaration.last_scoring)
-        part = columns.apply(survivors, raw)
+        model, request, rows = self.members[stage.name].scorer, cascade.request, cascade.rows
+        raw = stage.raw or (request.raw and stage is self._declaration.last_scoring)
+        part = columns.apply(request, raw)
+        if len(rows) < request.rows:
+            if stop is None and _cheaper_whole(model, part, len(rows)):
+                with suppress(InputError):  # The fault may lie in a candidate that is out.
+                    scores = model.evaluate(part)
+                    if scores.unscored is None:
+                        scores.values = scores.values[rows]
+                        return scores
+            part = part.take(rows)
         try:
             if not self._declaration.fallback or cascade.leader is None:
                 return model.evaluate(part)
             return self._plan.paces[stage.name].evaluate(model, part, stop)
         except InputError as error:
-            raise numbered_as(error, cascade.rows, part) from None
+            raise numbered_as(error, rows, part) from None
 
 
 def read_pipeline(path: Path, live: Sequence[Input] = ()) -> Pipeline:
     """`live` holds the inputs that live features can fill for the pipeline's rules."""
     return Pipeline(read_declaration(path), live)
+
+
+def _cheaper_whole(model: Model, request: Request, kept: int) -> bool:
+    """Small trees score a few dropped candidates sooner than the others' rows can be copied."""
+    matrix = request.candidates.matrix
+    if model.kind != "trees" or model.tables or matrix is None:
+        return False
+    copied = kept * matrix.shape[1] * matrix.itemsize
+    return (request.rows - kept) * model.size < copied * _TREE_BYTES_PER_COPIED_BYTE
 
 
 def _needs_scores(stage: Stage, skipped: set[str]) -> bool:

@@ -30,7 +30,8 @@ class _View:
     strides: tuple[int, ...]
 
     def of(self, data: Buffer, start: int) -> Array:
-        return np.ndarray(self.shape, self.dtype, data, start + self.offset, self.strides)
+        view = np.ndarray(self.shape, self.dtype, data, start + self.offset, self.strides)
+        return view.view(np.uint8) != 0 if self.dtype.kind == "b" else view
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,12 +80,12 @@ class TableReader:
         return table, read_table(table, matrix, self._max_rows)
 
     def _plan(self, data: memoryview, table: pb.Table, frame: Frame) -> _TablePlan | None:
-        """None unless the table has only numbers, each stored once and as numpy holds them."""
+        """None unless the table has only numbers, each column's stored in one piece."""
         arrays: list[Any] = [
             *([] if frame.matrix is None else [frame.matrix]),
             *frame.others.values(),
         ]
-        plain = all(type(a) is np.ndarray and a.dtype != bool and a.size for a in arrays)
+        plain = all(type(a) is np.ndarray and a.size for a in arrays)
         if not plain or any(column.nulls for column in table.columns):
             return None
         if len(data) - sum(array.nbytes for array in arrays) > _BYTES_PER_PLAN:
