@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import shortlist
-from shortlist.errors import NotFoundError
+from shortlist.errors import InputError, NotFoundError
 from testkit.servers import serve, wait_for
 from tests.repository.served import Model
 
@@ -139,7 +139,14 @@ def test_a_shadow_is_scored_and_never_answers(model, publish):
     labels = {"model": model.folder.name, "version": "3"}
     wait_for(lambda: model.server.metric("shortlist_shadow_requests_total", **labels) == 10)
     assert model.server.metric("shortlist_shadow_gap_total", **labels) == pytest.approx(20)
+    for name in "top_overlap", "rank_correlation":
+        assert model.server.metric(f"shortlist_shadow_{name}", **labels) == pytest.approx(1)
     assert model.server.metric("shortlist_version_requests_total", **labels) == 0
+    served = {**labels, "version": "1"}
+    assert model.server.metric("shortlist_compute_seconds_count", **served) == 10
+    with pytest.raises(InputError):
+        model.client.rank(model.folder.name, [[1.0]], version=3)
+    assert model.server.metric("shortlist_requests_total", status="invalid", **labels) == 1
 
 
 def test_a_pipeline_follows_its_models_and_keeps_the_versions_it_names(model, publish, ranker):

@@ -31,7 +31,10 @@ def test_spans_join_the_callers_trace(bundles, ranker):
     ):
         score = channel.unary_unary("/shortlist.v1.Ranker/Score")
         traced = [("traceparent", f"00-{TRACE}-0123456789abcdef-01")]
-        good, bad = (write_call(Call("", as_request(x))) for x in (ranker.x, ranker.x[:, :2]))
+        good, bad = (
+            write_call(Call("", as_request(x, request_id="r-17")))
+            for x in (ranker.x, ranker.x[:, :2])
+        )
         score(good, metadata=traced)
         score(good)
         with pytest.raises(grpc.RpcError):
@@ -42,3 +45,5 @@ def test_spans_join_the_callers_trace(bundles, ranker):
     assert {span.trace_id.hex() for span in spans} == {TRACE}
     statuses = [a.value.string_value for s in spans for a in s.attributes if "status" in a.key]
     assert statuses == ["ok", "invalid"]
+    ids = [a.value.string_value for s in spans for a in s.attributes if "request_id" in a.key]
+    assert ids == ["r-17", "r-17"]

@@ -26,6 +26,8 @@ KEPT_SECONDS = 600.0
 """How long a closed record stays readable, before another may take its place."""
 
 Key = tuple[str, ...]
+Record = tuple[Key, NDArray[np.float64], float]
+"""A key, its values, and when it was closed or else 0."""
 
 # A record's header, in 8-byte words. Word 0 of a page holds the words that its records take.
 _WORDS, _KEY_BYTES, _COUNT, _LIFETIME, _CLOSED_AT, _REWRITES, _HEADER = range(7)
@@ -63,11 +65,8 @@ class Page:
             yield at
             at += int(self.words[at + _WORDS])
 
-    def read(self, at: int, prefix: Key = ()) -> tuple[Key, NDArray[np.float64], float] | None:
-        """A record's key, values and time of closing.
-
-        None if the key has another prefix, or if the record is being rewritten.
-        """
+    def read(self, at: int, prefix: Key = ()) -> Record | None:
+        """None if the key has another prefix, or if the record is being rewritten."""
         rewrites, start = self.words[at + _REWRITES], 8 * (at + _HEADER)
         text = self._bytes[start : start + int(self.words[at + _KEY_BYTES])]
         if rewrites % 2 or rewrites != self.words[at + _REWRITES]:
@@ -158,14 +157,17 @@ class Board:
         Closed records count too, so that no total falls when one worker is ahead of another.
         """
         totals: dict[Key, Total] = {}
-        for page in self.pages:
-            found = (page.read(at, prefix) for at in page.records())
-            for key, values, closed_at in filter(None, found):
-                total = totals.setdefault(key, Total(np.zeros(len(values)), 0, 0.0))
-                total.values += values
-                total.holders += not closed_at
-                total.closed_at = max(total.closed_at, closed_at)
+        for key, values, closed_at in self.records(*prefix):
+            total = totals.setdefault(key, Total(np.zeros(len(values)), 0, 0.0))
+            total.values += values
+            total.holders += not closed_at
+            total.closed_at = max(total.closed_at, closed_at)
         return totals
+
+    def records(self, *prefix: str) -> Iterator[Record]:
+        """Those of each process whose keys begin with `prefix`."""
+        for page in self.pages:
+            yield from filter(None, (page.read(at, prefix) for at in page.records()))
 
     def _reuse(self, words: int) -> int | None:
         """The place of a record of this size that every process closed long ago."""

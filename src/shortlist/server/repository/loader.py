@@ -13,6 +13,7 @@ from shortlist.inputs.synthetic import synthetic_request
 from shortlist.loading import load
 from shortlist.pipeline import PIPELINE_FILE, Pipeline, read_pipeline
 from shortlist.results import Scorer
+from shortlist.runtime.bundle import read_bundle
 from shortlist.runtime.model import Model
 from shortlist.schema import Description
 from shortlist.server.admission.costs import Costs
@@ -21,6 +22,7 @@ from shortlist.server.repository.copies import NAMES, Copies
 from shortlist.server.repository.jobs import Job, Jobs
 from shortlist.server.repository.plan import Source
 from shortlist.server.telemetry import logs
+from shortlist.server.telemetry.input_health import WatchedModel, unwatched
 from shortlist.server.telemetry.meters import Meter
 from shortlist.system.cores import give_way
 
@@ -44,11 +46,14 @@ class Hooks:
 class Loader:
     """One worker's loaded versions."""
 
-    def __init__(self, copies: Copies, hooks: Hooks, ended: threading.Event) -> None:
+    def __init__(
+        self, copies: Copies, hooks: Hooks, ended: threading.Event, *, watches: bool
+    ) -> None:
+        """If it `watches`, its models sample their inputs for the metrics."""
         self.jobs = Jobs[Version](ended)
         self.members: dict[Source, Members] = {}
         """Of each pipeline, whether or not it could be loaded."""
-        self._copies, self._hooks = copies, hooks
+        self._copies, self._hooks, self._watches = copies, hooks, watches
         self._tried_with: dict[Source, Catalog] = {}
 
     def load(self, source: Source, catalog: Catalog, *, served: bool, urgent: bool) -> None:
@@ -78,6 +83,8 @@ class Loader:
         for version in retired:
             version.meter.close()
             self._copies.release(version.source)
+            if isinstance(version.content, WatchedModel):
+                version.content.unwatch()
         return bool(retired)
 
     def _load(
@@ -100,9 +107,12 @@ class Loader:
         with suppress(ShortlistError) if lenient else nullcontext():
             scorer = catalog.scorer(version)
             self._hooks.check(scorer)
-            version.costs = _warm(scorer, catalog.describe(version, max(_WARM_ROWS), 1))
+            with unwatched():
+                version.costs = _warm(scorer, catalog.describe(version, max(_WARM_ROWS), 1))
         self._tried_with.pop(source, None)
         self._copies.hold(source)
+        if isinstance(content, WatchedModel):
+            content.watch(source.model, source.version, source.key)
         return replace(version, meter=Meter(source.model, source.version))
 
     def _open(self, source: Source, copy: Path) -> Model | Pipeline:
@@ -110,7 +120,8 @@ class Loader:
             return read_pipeline(copy)
         try:
             names = copy.with_name(NAMES)
-            model = load(copy, names=names if names.exists() else None)
+            bundle = load(copy, names=names).bundle if names.exists() else read_bundle(copy)
+            model = WatchedModel(bundle) if self._watches else Model(bundle)
             model.verify()
         except ModelError as error:
             raise ModelError(str(error).replace(str(copy), str(source.snapshot.path))) from error

@@ -37,7 +37,9 @@ class Repository:
         self._settings, self._work, self._shared = settings, work, SharedPlan(work)
         self._ended, self._stopped = threading.Event(), threading.Event()
         self._copies = Copies(work, settings.names, self._ended)
-        self._loader = Loader(self._copies, hooks, self._ended)
+        self._loader = Loader(
+            self._copies, hooks, self._ended, watches=not settings.no_input_health
+        )
         self._planner = Planner(settings, self._copies, self._loader, provided, self._publish)
         self._catalog, self._adopting = Catalog({}), threading.Lock()
         self._changes, self._adopted = self._shared.plan.changes, -1

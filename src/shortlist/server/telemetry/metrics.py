@@ -13,6 +13,7 @@ from prometheus_client.registry import Collector
 from shortlist.monitoring.board import BOARD, KEPT_SECONDS, Key, Total
 from shortlist.server.repository.plan import VersionStatus
 from shortlist.server.telemetry import meters, process_metrics
+from shortlist.server.telemetry.input_health import input_gauges
 
 _RETIRED_SHOWN = 10
 """How many of a model's retired versions keep their series for a while, for the last scrapes."""
@@ -51,6 +52,7 @@ class Metrics(Collector):
         totals = dict(sorted(BOARD.totals().items()))
         yield from _of_versions(totals)
         yield from _declared(totals)
+        yield from input_gauges()
         states = GaugeMetricFamily(
             "shortlist_version", "1 for each version's state.", labels=["model", "version", "state"]
         )
