@@ -81,7 +81,7 @@ class WatchedModel(Model):
         return scores
 
     def measures(self, records: list[Array]) -> Array:
-        """From all workers' records: a row for each input, in the order of `_GAUGES`. NaN is unknown."""
+        """From all workers' records: each input's `_GAUGES`, or NaN where one is unknown."""
         counts, now = np.zeros(self._shape()), monotonic()
         for record in records:
             counts += record[1:].reshape(counts.shape) * _fading(now - record[0])
