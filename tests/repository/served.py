@@ -5,7 +5,7 @@ from pathlib import Path
 
 from numpy.testing import assert_allclose
 
-from testkit.faults_workers import Workers
+from testkit.faults.workers import Workers
 from testkit.servers import wait_for
 
 REMOVAL_SECONDS = 0.4

@@ -1,0 +1,1 @@
+"""Seeded fault injection: real servers under traffic, checked against what they acknowledged."""
