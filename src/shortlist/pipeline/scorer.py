@@ -34,7 +34,7 @@ from shortlist.schema import Input, Schema
 
 PLANS = 16
 """How many combinations of versions a pipeline remembers."""
-_TREE_BYTES_PER_COPIED_BYTE = 400
+_TREE_BYTES_PER_COPIED_BYTE = 1000
 """Scoring one row against so many bytes of trees takes about as long as copying one byte."""
 
 
