@@ -87,6 +87,9 @@ class _Graph:
         width = limited(sum(widths) or int(tests.feature.max()) + 1, MAX_INPUTS, "inputs")
         names = self._columns if named else [f"f{at}" for at in range(width)]
         categorical = sorted(set(tests.feature[list(tests.members)].tolist()))
+        if categorical and producer != "OnnxMLTools":
+            # That exporter writes LightGBM's categories so. Elsewhere 1.5 must not count as 1.
+            raise UnsupportedGraphError("it tests numbers for equality")
         codings = tuple(Coding(at, "truncate") for at in categorical)
         return Forest(
             library=f"{producer or 'unknown'}, through ONNX",
