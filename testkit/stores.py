@@ -110,8 +110,8 @@ class Cluster(ExitStack):
         wait_for(lambda: name in replica.call("CLUSTER", "NODES"))
         replica.call("CLUSTER", "REPLICATE", name)
         wait_for(replica.follows)
-        own = replica.call("CLUSTER", "MYID")
-        wait_for(lambda: all(own in n.call("CLUSTER", "NODES") for n in self.nodes))
+        known = b"slave " + name
+        wait_for(lambda: all(known in node.call("CLUSTER", "NODES") for node in self.nodes))
         return replica
 
     def move_slot(self, slot, source, target, between=lambda: None):
@@ -140,6 +140,7 @@ class Sentinel(ExitStack):
                 f"sentinel monitor feed 127.0.0.1 {self.primary.port} 1\n"
                 "sentinel down-after-milliseconds feed 1500\n"
             )
+            config += f"sentinel known-replica feed 127.0.0.1 {self.replica.port}\n"
             self.sentinel = starting.enter_context(Redis("--sentinel", config=config))
             self.push(starting.pop_all())
         self.nodes = [self.primary]

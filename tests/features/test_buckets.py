@@ -9,11 +9,12 @@ DAY = 86400.0
 CLICKS, LIKES = buckets.series_mark("clicks"), buckets.series_mark("likes")
 
 
-def added(records, owners, series, times):
-    touched, owners = np.unique(owners, return_inverse=True)
-    new = buckets.add([records[at] for at in touched], owners, series, times, np.ones(len(times)))
-    for at, record in zip(touched, new, strict=True):
-        records[at] = record
+def added(records, owners, series, times, compact=True):
+    cells = buckets.increments(series, times, np.ones(len(times)))
+    for owner in set(owners):
+        records[owner] += cells[np.equal(owners, owner)].tobytes()
+    if compact:
+        records[:] = buckets.compacted(records)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -24,8 +25,8 @@ def test_any_window_matches_a_plain_count_whatever_the_order(seed):
     times = np.sort(times) if seed % 2 else times
     owners, series = rng.integers(0, 4, len(times)), rng.choice([CLICKS, LIKES], len(times))
     records = [b""] * 5
-    for part in np.array_split(np.arange(len(times)), 37):
-        added(records, owners[part], series[part], times[part])
+    for at, part in enumerate(np.array_split(np.arange(len(times)), 37)):
+        added(records, owners[part], series[part], times[part], at % 3 == 1)
 
     for later in 0, 7, 500, 2 * DAY:
         windows = np.append(np.exp(rng.uniform(np.log(60), np.log(30 * DAY), 60)), [60, 30 * DAY])

@@ -9,7 +9,8 @@ from shortlist.features.declarations import declare
 from shortlist.features.events.batch import read_events
 from shortlist.features.events.frames import MAX_EVENTS, event_frame
 from shortlist.features.serving.messages import write_events
-from shortlist.features.state.keys import ABSENT
+from shortlist.features.state.keys import ABSENT, as_codes, code_of
+from shortlist.inputs.columns import as_column
 
 DECLARED = declare("""
 session.seen = {action = "view", length = 5}
@@ -25,7 +26,6 @@ def read(events):
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
-        ({"time": 1650000000000}, "row 1.*'time'.*milliseconds"),
         ({"time": time.time() + 86400}, "row 1.*future"),
         ({"time": None}, "row 1.*'time'.*none"),
         ({"time": -1}, "row 1.*'time'"),
@@ -64,7 +64,7 @@ def test_spellings_of_one_value_agree():
         [
             GOOD | {"shop": long, "liked": True, "note": object()},
             GOOD | {"shop": str(long), "liked": 0.0, "time": "2022-04-15T07:20:00+02:00"},
-            GOOD | {"user": "1", "item": "02", "action": "Buy"},
+            GOOD | {"time": 1650000000000, "user": "1", "item": "02", "action": "Buy"},
         ]
     )
     assert events.codes["shop"].tolist() == [long, long, ABSENT]
@@ -99,3 +99,15 @@ def test_a_counter_by_item_id_counts_events_that_say_item():
     counter = declared.counter["c"]
     assert counter.by == ("user", "item")
     assert read_events(event_frame([GOOD]), declared).counted(counter)[0].tolist() == [0]
+
+
+def test_a_value_has_one_code_alone_and_in_a_column():
+    odd = ["", "-0", "007", "+7", "7.0", " 7", "1_0", "\u0667", "é", None, "x" * 30, "-"]
+    ends = [str(sign * 2**bits + step) for sign in (1, -1) for bits in (63, 64) for step in (-1, 0)]
+    values, texts = [*odd, *ends, *map(str, range(-40, 40))], {}
+    codes = as_codes(as_column(values), "item", texts).tolist()
+    assert codes == list(map(code_of, values))
+    assert codes[-80:] == list(range(-40, 40))
+    assert {*odd, *ends} - {*texts.values()} == {"", None, str(2**63 - 1)}
+    large = np.arange(100, dtype=np.uint64) + np.uint64(2**63 - 50)
+    assert as_codes(large, "item").tolist() == [code_of(str(number)) for number in large]

@@ -2,6 +2,7 @@ import asyncio
 import gc
 import time
 import weakref
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,10 +15,10 @@ from shortlist.features.events.frames import event_frame
 from shortlist.features.item_attributes import as_catalog
 from shortlist.features.serving.filling import Filler
 from shortlist.features.serving.live import LiveFeatures
-from shortlist.features.state.feature_state import State
-from shortlist.features.state.stores import open_store
+from shortlist.features.state.keys import ABSENT, code_of
 from shortlist.inputs.request import as_request
 from shortlist.schema import Input, Key, Schema
+from tests.features.support import event, open_at
 
 FEATURES = """
 session.liked = {action = "like", length = 3}
@@ -94,11 +95,12 @@ def test_a_network_gets_sessions_attributes_and_counters(tmp_path):
     ]
 
     async def run():
-        live = LiveFeatures(State(declare(FEATURES), open_store(str(tmp_path / "state"))))
+        live = LiveFeatures(open_at(tmp_path / "state", FEATURES))
         model, scores = shortlist.load(bundle), []
         await live.record(lambda: event_frame(events), large=True)
-        for user in 5, 6:
-            request, _ = await live.fill(as_request(ids=[1, 2], user=user), model)
+        for user, expected in (5, ("session_item_unknown",)), (6, ()):
+            request, flags = await live.fill(as_request(ids=[1, 2], user=user), model)
+            assert flags == expected
             scores.append(model.evaluate(request).values)
         retired = weakref.ref(live.filler(model))
         del model
@@ -108,3 +110,41 @@ def test_a_network_gets_sessions_attributes_and_counters(tmp_path):
         return scores
 
     np.testing.assert_allclose(asyncio.run(run()), [[203.25, 202.25], [1, 0]])
+
+
+def fill(tmp_path, toml, inputs, events, **arguments):
+    async def run():
+        live = LiveFeatures(open_at(tmp_path, toml))
+        await live.record(lambda: event_frame(events), large=False)
+        scorer = SimpleNamespace(schema=Schema(tuple(inputs)), attribute_names=())
+        request, flags = await live.fill(as_request(user=1, **arguments), scorer)
+        await live.close()
+        frames = request.candidates, request.context
+        found = {n: f.column(at).tolist() for f in frames for at, n in enumerate(f.names or ())}
+        return found, flags
+
+    return asyncio.run(run())
+
+
+COUNTED = """
+session.liked = {action = "like", length = 3}
+counter.by_item = {action = "like", by = "item", window = "1h"}
+counter.by_user = {action = "like", by = "user", window = "1h"}
+"""
+
+
+def test_rules_get_exact_codes_and_a_model_a_flag_for_each_stand_in(tmp_path):
+    events = [event(0, 2, "like", item=0), event(1, 1, "like", item="a")]
+    found, flags = fill(tmp_path, COUNTED, declare(COUNTED).rule_inputs(), events, ids=["a", "b"])
+    codes = [[code_of("a"), 0, ABSENT]]
+    assert (found, flags) == ({"by_item": [1, 0], "by_user": [2], "liked:codes": codes}, ())
+    inputs = Input("liked", "int64", (3,)), Input("by_user", "int64", span=(0, 1))
+    found, flags = fill(tmp_path, COUNTED, inputs, [], ids=[1])
+    assert found == {"liked": [[0, 0, 0]], "by_user": [1]}
+    assert flags == ("counter_clipped", "session_item_unknown")
+
+
+def test_before_retrieval_only_what_candidates_share_is_filled(tmp_path):
+    inputs = Input("by_item"), Input("by_user")
+    found = fill(tmp_path, COUNTED, inputs, [event(0, action="like")], all_items=True)
+    assert found == ({"by_user": [1]}, ())

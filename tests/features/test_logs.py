@@ -1,41 +1,104 @@
 """What the logs hold after unusual calls."""
 
-import asyncio
+import stat
 import time
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import shortlist
+from shortlist.errors import UnavailableError
+from shortlist.features.declarations import Declarations
+from shortlist.features.events.batch import read_events
+from shortlist.features.events.files import EventFile, Reading
 from shortlist.features.events.frames import event_frame
-from shortlist.server.live_features import open_live
-from shortlist.server.settings import Settings
+from shortlist.features.logs import writer
+from shortlist.features.logs.erasing import erase_users
+from shortlist.features.logs.event_log import EventLog
+from shortlist.features.logs.request_log import RequestLog
+from shortlist.features.logs.samples import Labelling, write_samples
+from shortlist.features.replaying.files import read_past
+from shortlist.features.replaying.scratch import Scratch
+from shortlist.features.state.feature_state import State
+from shortlist.inputs.request import Call, as_request
+from shortlist.results import Scores
+from shortlist.schema import Input, Schema
 from testkit.servers import serve
+from tests.features.support import DECLARED, event, open_at
 from tests.features.test_serving import command
 
 EVENT = {"id": "e", "user": 1, "item": 0, "action": "like"}
 
 
-def test_an_event_is_logged_though_its_caller_gave_up(tmp_path):
-    (tmp_path / "features.toml").write_text('session.liked = {action = "like", length = 3}')
+def record_logged(store, log, events):
+    frame = event_frame(events)
+    checked = read_events(frame, DECLARED)
+    State(DECLARED, store).record(replace(checked, log_rows=log.rows(frame, checked)), log)
 
-    async def give_up_and_retry():
-        live = open_live(Settings(tmp_path, request_log=tmp_path / "log"))
-        events = event_frame(EVENT | {"time": time.time()})
 
-        def give_up():
-            asyncio.get_running_loop().call_soon(call.cancel)
-            return events
+def log_requests(folder, *requests):
+    log = RequestLog(folder)
+    for request in requests:
+        scores = Scores(np.zeros(request.rows), versions={"feed": "1"})
+        log.offer(Call("feed", request), request, scores, Schema((Input("bid"),)))
+    log.close()
 
-        call = asyncio.create_task(live._record(give_up, 1))
-        with pytest.raises(asyncio.CancelledError):
-            await call
-        assert (await live._record(lambda: events, 1)).duplicates == 1
-        await live.close()
 
-    asyncio.run(give_up_and_retry())
-    assert pd.read_parquet(tmp_path / "log/_events").id.tolist() == ["e"]
+def samples(log, events, tmp_path):
+    if not isinstance(events, Path):
+        pd.DataFrame(events).to_parquet(events := tmp_path / "events.parquet")
+    past = read_past(EventFile(events, Declarations(), Reading()), Scratch(), ["request_id"])
+    write_samples(log, past, Labelling(["view"], 3600), tmp_path / "rows.parquet")
+    return pd.read_parquet(tmp_path / "rows.parquet").sort_values("request_time")
+
+
+@pytest.mark.parametrize("failing", ["disk", "store"])
+def test_each_event_reaches_the_log_once_after_a_failure(store, tmp_path, monkeypatch, failing):
+    def fail(*_):
+        raise OSError("no space") if failing == "disk" else UnavailableError("down")
+
+    events = [event(number) for number in range(30)]
+    with monkeypatch.context() as patch:
+        patch.setattr(*((writer, "write_file") if failing == "disk" else (store, "logged")), fail)
+        log = EventLog(tmp_path / "log", DECLARED, store)
+        record_logged(store, log, events[:20])
+        log.close()
+    log = EventLog(tmp_path / "log", DECLARED, store)
+    record_logged(store, log, events[10:] * 2)
+    log.close()
+    assert sorted(pd.read_parquet(tmp_path / "log/_events").id.astype(int)) == list(range(30))
+
+
+def test_an_event_labels_the_request_that_it_names_or_else_all_that_it_follows(tmp_path):
+    asked = [as_request({"bid": [1.0]}, ids=[7], user=n // 2, request_id=f"r{n}") for n in range(6)]
+    before = time.time()
+    log_requests(tmp_path / "log", *asked)
+    events = [
+        event("early clock", 60, user=0, request_id="r1"),
+        event("whole second", user=1, time=int(time.time())),
+        event("before", user=2, time=int(before) - 1),
+    ]
+    rows = samples(tmp_path / "log", events, tmp_path).set_index("request_id").sort_index()
+    assert rows.label_view.tolist() == [0, 1, 1, 1, 0, 0]
+
+
+def test_log_files_are_private_and_a_user_can_be_erased_from_them(tmp_path):
+    (folder := tmp_path / "log").mkdir(0o755)
+    log_requests(folder, *(as_request({"bid": [[1.0]]}, ids=[7], user=u) for u in (1, "1", "01")))
+    state = open_at(tmp_path / "state")
+    for user in 1, "01":
+        log = EventLog(folder, DECLARED, state.hot)
+        record_logged(state.hot, log, [event(user, user=user)])
+        log.close()
+    state.close()
+    assert erase_users(folder, [1, 5]) == 3
+    rows = samples(folder, folder / "_events", tmp_path)
+    assert rows[["user_id", "bid", "label_view"]].values.tolist() == [["01", 1.0, 1]]
+    assert pd.read_parquet(folder / "_events").user.tolist() == ["01"]
+    assert {stat.S_IMODE(file.stat().st_mode) for file in folder.rglob("*.parquet")} == {0o600}
 
 
 def test_requests_with_a_profile_in_place_of_an_id_replay_and_join(tmp_path):

@@ -12,9 +12,9 @@ from shortlist.features.events.files import EventFile, Reading
 from shortlist.features.events.ingest import ingest, recorder
 from shortlist.features.history import replay
 from shortlist.features.item_attributes import as_catalog
-from shortlist.features.state.feature_state import Lookup, State
-from shortlist.features.state.stores import open_store
-from shortlist.features.values import feature_values
+from shortlist.features.replaying import scratch
+from shortlist.features.replaying.files import write_replay
+from tests.features.support import open_at, read
 
 FEATURES = """
 session.clicked = {action = "click", length = 4, pad = -1}
@@ -54,7 +54,7 @@ def test_the_command_adds_features_and_attributes_to_a_files_rows(tmp_path):
 @pytest.mark.parametrize(
     ("last", "reason"),
     [
-        (f"{T}000,1,7,click,a", "row 4.*--time-unit ms"),
+        (f"{2 * T},1,7,click,a", "row 4.*future"),
         (f"{T},,7,click,a", "row 4.*column 'user'"),
         ("01/02/2022,1,7,click,a", "'time'"),
     ],
@@ -68,7 +68,7 @@ def test_nothing_is_ingested_from_a_file_with_a_bad_row(tmp_path, last, reason):
 def test_json_lines_with_nested_fields_and_written_times(tmp_path):
     line = '{"id": 1, "time": "2022-04-15T05:20:00Z", "user": "a", "item": 7, "action": "view", '
     (tmp_path / "events.jsonl").write_text(line + '"fields": {"watch_time": 2.5, "tab": 3}}\n')
-    events = EventFile(tmp_path / "events.jsonl", DECLARED, Reading()).read()
+    [(_, events, _)] = EventFile(tmp_path / "events.jsonl", DECLARED, Reading()).batches()
     assert (events.times, events.amounts["watch_time"], events.codes["tab"]) == (T, 2.5, 3)
 
 
@@ -76,9 +76,8 @@ def test_kuairand_matches_a_brute_force_computation(data, tmp_path):
     reading = Reading(
         {"item": "video_id", "time": "time_ms", "watch_time": "play_time_ms"},
         {"view": "", "click": "is_click"},
-        "ms",
     )
-    state = State(DECLARED, open_store(str(tmp_path)))
+    state = open_at(tmp_path, FEATURES)
     done = ingest(
         EventFile(data / "kuairand/log.parquet", DECLARED, reading), recorder(state), False
     )
@@ -114,8 +113,38 @@ def test_kuairand_matches_a_brute_force_computation(data, tmp_path):
     end = done.newest + 1
     for at, row in enumerate(rows.itertuples()):
         check({name: values[at] for name, values in replayed.items()}, row, row.time)
-        keys = {"user": row.user_id, "item": row.item_id, "tab": row.tab}
-        lookup = Lookup(DECLARED.everything, {k: np.array(v) for k, v in keys.items()}, end)
-        facts = lookup.facts(state.hot.read(lookup.keys))
-        check(feature_values(DECLARED.everything, facts, as_catalog(None)), row, end)
+        values = read(state, int(row.user_id), [row.item_id], end, tab=int(row.tab))
+        check(values | {n: values[n][0] for n in ("item_clicks_1h", "item_clicks_7d")}, row, end)
     state.close()
+
+
+def test_a_sum_depends_only_on_the_events_in_its_window():
+    events = pd.DataFrame({"user": [0, 0, 0, 1, 1], "watch_time": [9e17, 1.5, 0, 0.25, 0]})
+    events = events.assign(time=T + np.array([0, 3, 3.1, 3, 3.1]) * 86400, item=1, tab=0)
+    values = replay(DECLARED, events.assign(action="view"))
+    assert values["user_watch_1d"].tolist() == [0, 0, 1.5, 0, 0.25]
+
+
+def test_a_field_that_events_lack_comes_from_their_items():
+    events = [{"time": T + n, "user": 1, "item": n, "action": "view"} for n in range(4)]
+    events[1]["tab"] = "a"
+    items = {"item_id": [0, 1, 2, 3], "tab": ["a", "b", "b", "a"]}
+    assert replay(DECLARED, events, items=items)["user_tab_3d"].tolist() == [0, 1, 0, 2]
+
+
+def test_events_in_many_parts_on_disk_give_what_they_give_in_memory(tmp_path, monkeypatch):
+    declared = declare(FEATURES + 'counter.all = {action = "view", by = [], window = "1d"}')
+    rng, count = np.random.default_rng(0), 3000
+    sizes = {"id": 9000, "time": 400_000, "user": 30, "item": 50, "tab": 3, "watch_time": 99}
+    events = pd.DataFrame({name: rng.integers(size, size=count) for name, size in sizes.items()})
+    events = events.assign(time=events.time + T, action=rng.choice(["view", "click"], count))
+    expected = replay(declared, events)
+    (tmp_path / "events").mkdir()
+    for start in range(0, count, 200):
+        events[start : start + 200].to_parquet(tmp_path / f"events/{start}.parquet", index=False)
+    monkeypatch.setattr(scratch, "PART_ROWS", 300)
+    file = EventFile(tmp_path / "events", declared, Reading())
+    write_replay(declared, file, file, as_catalog(None), 0, tmp_path / "rows.parquet")
+    rows = pd.read_parquet(tmp_path / "rows.parquet")
+    for name, values in expected.items():
+        np.testing.assert_array_equal(np.stack(rows[name]), values, name)

@@ -115,7 +115,8 @@ def test_the_next_ranking_reflects_an_event(client, feed):
         np.testing.assert_allclose(scores, feed.predict(rows), atol=1e-6)
 
     check([[0, 0, 0]] * 3)
-    client.record([event(user=10, item=17, author=7), event(user=11, item=17)])
+    assert client.record([event(user=10, item=17), event(user=11, item=17)]).flags == ()
+    assert client.record(event(user=11, item=1017)).flags == ("counter_key_missing",)
     check([[2, 1, 1], [0, 1, 1], [0, 1, 0]])
     check([[3, 1, 1], [3, 1, 1], [3, 1, 0]], item_clicks_1h=3)
     check([[2, 1, 0], [0, 1, 0], [0, 1, 0]], author=4)
@@ -174,8 +175,8 @@ def test_http_and_the_plain_form_of_grpc(server):
         {"recorded": 1, "duplicates": 0},
     )
     assert post(server, "/v1/events", [first]) == (200, {"recorded": 0, "duplicates": 1})
-    status, reply = post(server, "/v1/events", event(time=time.time() * 1000))
-    assert (status, "milliseconds" in reply["error"]) == (400, True)
+    status, reply = post(server, "/v1/events", event(time=time.time() + 3600))
+    assert (status, "future" in reply["error"]) == (400, True)
     with grpc.insecure_channel(server.address) as channel:
 
         def call(method, message):

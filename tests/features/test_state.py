@@ -4,17 +4,12 @@ import numpy as np
 import pytest
 
 from shortlist.features.declarations import declare
-from shortlist.features.events.batch import read_events
-from shortlist.features.events.frames import event_frame
 from shortlist.features.history import replay
-from shortlist.features.item_attributes import as_catalog
-from shortlist.features.state import sessions
-from shortlist.features.state.feature_state import Lookup, State
-from shortlist.features.state.keys import as_codes, code_of
-from shortlist.features.state.stores import open_store
-from shortlist.features.values import feature_values
-from shortlist.inputs.ids import as_ids
+from shortlist.features.state.archive import archive
+from shortlist.features.state.feature_state import State
+from shortlist.features.state.stores import embedded, open_store
 from testkit.servers import wait_for
+from tests.features.support import event, read, record
 
 DAY = 86400
 FEATURES = """
@@ -33,37 +28,14 @@ rate.like_rate = {numerator = "likes_7d", denominator = "views_7d", prior = 0.1,
 """
 
 
-def record(state, events):
-    return state.record(read_events(event_frame(events), state.declarations))
-
-
-def read(state, user=1, ids=(7,), at=None):
-    selection = state.declarations.everything
-    codes = {"user": np.array(code_of(user)), "item": as_codes(as_ids(ids), "ids")}
-    lookup = Lookup(selection, codes | {"genre": np.array(code_of("jazz"))}, at)
-    cold = state.cold and state.cold.read(lookup.cold_keys)
-    return feature_values(
-        selection, lookup.facts(state.hot.read(lookup.keys), cold), as_catalog(None)
-    )
-
-
-def event(id, ago=0.0, action="view", user=1, item=7, **fields):
-    return {
-        "id": id,
-        "time": time.time() - ago,
-        "user": user,
-        "item": item,
-        "action": action,
-    } | fields
-
-
 @pytest.fixture
 def state(store):
     return State(declare(FEATURES), store)
 
 
 @pytest.mark.parametrize("text", [False, True])
-def test_shuffled_and_retried_batches_give_what_a_replay_gives(state, text):
+def test_shuffled_and_retried_batches_give_what_a_replay_gives(state, text, monkeypatch):
+    monkeypatch.setattr(embedded, "FOLD_ENTRIES", 2)
     rng, now = np.random.default_rng(0), 1_650_000_000.0
     name = (lambda number: f"é{number}" if number % 2 else str(number)) if text else int
     events = [
@@ -167,7 +139,7 @@ def test_an_idle_users_queue_expires_whole(store):
 
 
 def test_old_entries_move_to_the_cold_store_and_are_still_read(state, tmp_path):
-    state.cold = open_store(str(tmp_path / "cold"))
+    state.cold = open_store(str(tmp_path / "cold"), state.declarations)
     events = [event(n, (40 - n) * DAY / 10 - 600, item=f"i{n}") for n in range(40)]
     record(state, events)
     record(state, [event("idle", 3 * DAY, user=2)])
@@ -181,13 +153,58 @@ def test_old_entries_move_to_the_cold_store_and_are_still_read(state, tmp_path):
 
 
 def test_a_crash_between_the_two_stores_doubles_no_entry(state, tmp_path, monkeypatch):
-    state.cold = open_store(str(tmp_path / "cold"))
+    state.cold = open_store(str(tmp_path / "cold"), state.declarations)
     record(state, [event(n, 2 * DAY - n, item=n) for n in range(3)])
-    move = sessions._move
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(sessions, "_move", lambda *arguments: (move(*arguments), 1 / 0))
-        list(sessions.archive(state.hot, state.cold, state.declarations, time.time()))
+        patch.setattr(state.hot, "replace", lambda *_: 1 / 0)
+        list(archive(state.hot, state.cold, state.declarations, time.time()))
     assert read(state)["viewed"][:4].tolist() == [2, 1, 0, -1]
     list(state.upkeep(600))
     assert read(state)["viewed"][:4].tolist() == [2, 1, 0, -1]
     state.cold.close()
+
+
+def test_forget_erases_a_user_from_both_stores_under_any_declarations(state, tmp_path):
+    state.cold = open_store(str(tmp_path / "cold"), state.declarations)
+    ages = 0, 2 * DAY
+    events = [event(f"{u}{n}", ages[n % 2], user=u, watch_time=1) for u in "ab" for n in range(60)]
+    record(state, events)
+    list(state.upkeep(600))
+    kept = read(state, "b")
+    State(declare(""), state.hot, state.cold).forget("a")
+    assert not record(state, events).any()
+    gone, never = read(state, "a"), read(state, "c")
+    for name, values in read(state, "b").items():
+        np.testing.assert_array_equal(gone[name], never[name], name)
+        np.testing.assert_allclose(values, kept[name], atol=30 * (name == "ages"))
+    state.cold.close()
+
+
+def test_a_move_to_the_cold_store_does_not_bring_back_a_forgotten_user(
+    state, tmp_path, monkeypatch
+):
+    state.cold = cold = open_store(str(tmp_path / "cold"), state.declarations)
+    record(state, [event("old", 2 * DAY)])
+    replace = cold.replace
+    monkeypatch.setattr(cold, "replace", lambda *changes: (state.forget(1), replace(*changes))[1])
+    list(state.upkeep(600))
+    assert read(state)["viewed"][0] == -1
+    cold.close()
+
+
+def test_an_attribute_that_an_event_carries_stands_in_for_an_item_not_in_the_catalog(store):
+    toml = """
+    session.authors = {action = "view", length = 4, attribute = "author", pad = -1}
+    session.prices = {action = "view", length = 4, attribute = "price"}
+    """
+    state, long = State(declare(toml), store), 2**60 + 1
+    events = [event(n, 100 - n, item=f"old{n}", author=n) for n in range(60)]
+    events += [event("a", 4, item="a", author=long, price=0.5), event("b", 3, item="b")]
+    events += [event("c", 2, item="c", author=5), event("d", 1, item="a", author="8")]
+    record(state, events)
+    list(state.upkeep(600))
+    items, row = {"item_id": ["c"], "author": [9], "price": [2.0]}, [event("row")]
+    replayed = replay(state.declarations, events, row, items=items)
+    for values in read(state, items=items), {name: rows[0] for name, rows in replayed.items()}:
+        assert values["authors"].tolist() == [8, 9, -1, long]
+        assert values["prices"].tolist() == [0, 2, 0, 0.5]

@@ -1,9 +1,11 @@
 """The options that say how a file's rows become events, for every verb that reads such a file."""
 
-from typing import TYPE_CHECKING, Annotated, Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
+from shortlist.cli._reading import ReadingFlags
 from shortlist.errors import InputError
 
 if TYPE_CHECKING:
@@ -26,36 +28,28 @@ Actions = Annotated[
         "Repeatable.",
     ),
 ]
-TimeUnit = Annotated[Literal["s", "ms", "us", "ns"], Option(help="Of times that are numbers.")]
+Items = Annotated[
+    Path | None,
+    Option(
+        metavar="TABLE|BUNDLE",
+        help="Where the attributes of items come from, and the fields that events lack.",
+    ),
+]
 
 
-def reading(
-    columns: list[str] | None,
-    actions: list[str] | None,
-    time_unit: str,
-    time_format: str | None,
-    time_zone: str,
-    separator: str | None,
-    decimal: str | None,
-    encoding: str,
-    quotes: bool,
+def event_reading(
+    columns: list[str] | None, actions: list[str] | None, flags: ReadingFlags
 ) -> "Reading":
     from shortlist.features.events.files import Reading
-    from shortlist.files import Options
 
-    fields, flags = _pairs(columns), _pairs(actions)
+    return Reading(column_names(columns), _pairs(actions), flags.options())
+
+
+def column_names(columns: list[str] | None) -> dict[str, str]:
+    fields = _pairs(columns)
     if bare := [name for name, column in fields.items() if not column]:
         raise InputError(f"expected --column FIELD=COLUMN, found {bare[0]!r}")
-    options = Options(
-        None,
-        separator,
-        decimal,
-        encoding,
-        quotes=quotes,
-        time_format=time_format,
-        time_zone=time_zone,
-    )
-    return Reading(fields, flags, time_unit, options)
+    return fields
 
 
 def _pairs(texts: list[str] | None) -> dict[str, str]:

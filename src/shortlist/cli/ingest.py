@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from shortlist.features.declarations import Declarations
 
 
+@_reading.takes(_reading.TIMES)
 def command(
     file: Annotated[Path, Argument(help="Events as Parquet, CSV or JSON Lines, or a folder.")],
     server: Annotated[
@@ -30,13 +31,6 @@ def command(
     ] = False,
     column: _events.Columns = None,
     action: _events.Actions = None,
-    time_unit: _events.TimeUnit = "s",
-    time_format: _reading.TimeFormat = None,
-    time_zone: _reading.TimeZone = "UTC",
-    separator: _reading.Separator = None,
-    decimal: _reading.Decimal = None,
-    encoding: _reading.Encoding = "utf-8",
-    quotes: _reading.Quotes = True,
     token: Annotated[
         str | None, Option(envvar="SHORTLIST_TOKEN", help="A bearer token.", show_default=False)
     ] = None,
@@ -44,6 +38,8 @@ def command(
     ca: Annotated[Path | None, Option(metavar="FILE", help="Use TLS with this authority.")] = None,
     cert: Annotated[Path | None, Option(metavar="FILE", help="For mutual TLS.")] = None,
     key: Annotated[Path | None, Option(metavar="FILE", help="The key of --cert.")] = None,
+    *,
+    reading: _reading.ReadingFlags,
 ) -> None:
     """Load past events into the live features.
 
@@ -55,9 +51,7 @@ def command(
     from shortlist.features.events.ingest import ingest, recorder
     from shortlist.features.state.feature_state import open_state
 
-    reading = _events.reading(
-        column, action, time_unit, time_format, time_zone, separator, decimal, encoding, quotes
-    )
+    how = _events.event_reading(column, action, reading)
     if server and repository:
         raise InputError("expected --server or --repository, found both")
     if state and not repository:
@@ -72,7 +66,7 @@ def command(
                 Client(address, token=token, tls=tls, ca=ca, cert=cert, key=key)
             )
             declarations, record = declare(client.declarations()), client.record
-        done = ingest(EventFile(file, declarations, reading), record, shift_to_now)
+        done = ingest(EventFile(file, declarations, how), record, shift_to_now)
     print(f"recorded {done.recorded:,} events, and left out {done.duplicates:,} seen before")
     if unused := done.actions - declarations.actions:
         print(f"no feature uses the actions {preview(sorted(unused), 20)}")

@@ -8,6 +8,7 @@ from shortlist.cli import _events, _reading
 from shortlist.errors import InputError, preview
 
 
+@_reading.takes(_reading.TIMES)
 def command(
     log: Annotated[Path, Argument(help="The folder of serve --request-log, or a part of it.")],
     output: Annotated[
@@ -28,35 +29,33 @@ def command(
     ] = None,
     column: _events.Columns = None,
     action: _events.Actions = None,
-    time_unit: _events.TimeUnit = "s",
-    time_format: _reading.TimeFormat = None,
-    time_zone: _reading.TimeZone = "UTC",
-    separator: _reading.Separator = None,
-    decimal: _reading.Decimal = None,
-    encoding: _reading.Encoding = "utf-8",
-    quotes: _reading.Quotes = True,
+    *,
+    reading: _reading.ReadingFlags,
 ) -> None:
     """Label the rows of a request log with the events that followed, for training."""
     from shortlist.features.declarations import Declarations
+    from shortlist.features.events.batch import REQUEST_ID
     from shortlist.features.events.files import EventFile
     from shortlist.features.logs.event_log import find_events
     from shortlist.features.logs.samples import Labelling, write_samples
+    from shortlist.features.replaying.files import read_past
+    from shortlist.features.replaying.scratch import scratch_beside
     from shortlist.features.state.keys import plain_action
 
-    reading = _events.reading(
-        column, action, time_unit, time_format, time_zone, separator, decimal, encoding, quotes
-    )
+    how = _events.event_reading(column, action, reading)
     seconds = _events.duration(window, "--window")
-    found = EventFile(events or find_events(log), Declarations(), reading).read()
+    file = EventFile(events or find_events(log), Declarations(), how)
     labels, shown = list(map(plain_action, label or ())), shown and plain_action(shown)
-    if unknown := {*labels, *([shown] if shown else ())} - found.actions:
-        raise InputError(
-            "expected one of the events' actions "
-            f"({preview(sorted(found.actions), 20) or 'none'}), "
-            f"found {preview(sorted(unknown))}"
-        )
-    labelling = Labelling(labels or sorted(found.actions), seconds, shown)
-    tally = write_samples(log, found, labelling, output)
+    with scratch_beside(output) as scratch:
+        found = read_past(file, scratch, [REQUEST_ID])
+        if unknown := {*labels, *([shown] if shown else ())} - found.actions:
+            raise InputError(
+                "expected one of the events' actions "
+                f"({preview(sorted(found.actions), 20) or 'none'}), "
+                f"found {preview(sorted(unknown))}"
+            )
+        labelling = Labelling(labels or sorted(found.actions), seconds, shown)
+        tally = write_samples(log, found, labelling, output)
     counts = "".join(f", {count:,} with {name}" for name, count in tally.positives.items())
     print(f"wrote {tally.rows:,} rows{counts}", file=sys.stderr)
     if tally.unsettled:

@@ -1,74 +1,74 @@
 """Live features as the core sees them, with their gRPC methods and HTTP routes."""
 
-import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import grpc
 from aiohttp import web
 
-from shortlist.errors import InputError, OverloadedError
+from shortlist.errors import InputError, ShortlistError
 from shortlist.features.events.frames import check_size, event_frame
+from shortlist.features.item_attributes import as_catalog
 from shortlist.features.serving import messages
 from shortlist.features.serving.live import LiveFeatures
 from shortlist.features.serving.messages import Query, Receipt
 from shortlist.features.state.feature_state import open_state
+from shortlist.features.values import ItemAttributes
 from shortlist.inputs.frame import Array, Frame
+from shortlist.inputs.limits import check_candidates
 from shortlist.results import Scorer
 from shortlist.server.core import Core
-from shortlist.server.grpc import handlers
+from shortlist.server.grpc.methods import CallContext, Methods, Payload, Unary, parse, service
 from shortlist.server.http.bodies import CORE, json_reply, parse_json, read_body, read_json
 from shortlist.server.http.guards import writes
 from shortlist.server.json_fields import check_keys, option
 from shortlist.server.settings import Settings
 from shortlist.v1 import features_pb2 as pb
-from shortlist.wire.requests import check_candidates
-
-if TYPE_CHECKING:
-    from shortlist.features.logs.event_log import EventLog
 
 _INLINE_BYTES = 128 << 10
 """A larger batch of events is decoded on a thread, so that rankings do not wait behind it."""
 
 
 class Live:
-    service = messages.SERVICE
-
-    def __init__(self, features: LiveFeatures, log: "EventLog | None", room: int) -> None:
-        """`room` bounds the bytes of the messages that are being recorded."""
-        self._features, self._log, self._room = features, log, room
-        self.provides = frozenset(features.declarations.everything.features)
-        self.fill = features.fill
+    def __init__(self, features: LiveFeatures) -> None:
+        self._features, everything = features, features.declarations.everything
+        self.rule_inputs = features.declarations.rule_inputs()
+        self.provides = frozenset([*everything.features, *(i.name for i in self.rule_inputs)])
+        self.fill, self.forget, self.close = features.fill, features.forget, features.close
+        self._needs_items = bool(everything.fields - {"user", "item"})
 
     def check(self, scorer: Scorer) -> None:
+        """Raises ModelError if the scorer's inputs and the declared features do not fit."""
         self._features.filler(scorer)
 
-    def grpc_handler(self, core: Core) -> grpc.GenericRpcHandler:
-        async def record(data: bytes, _: Any) -> bytes:
+    def grpc_methods(self, core: Core) -> Methods:
+        async def record(data: Payload, _: CallContext) -> bytes:
             receipt = await self._record(
-                lambda: messages.read_events(handlers.parse(pb.RecordRequest, data)), len(data)
+                core, lambda: messages.read_events(parse(pb.RecordRequest, data)), len(data)
             )
             return pb.RecordReply(**asdict(receipt)).SerializeToString()
 
-        async def read(data: bytes, _: Any) -> bytes:
-            message = handlers.parse(pb.ReadRequest, data)
+        async def read(data: Payload, _: CallContext) -> bytes:
+            message = parse(pb.ReadRequest, data)
             query = messages.read_query(message, core.settings.max_candidates)
             return messages.write_values(await self._read(core, query), message.packed)
 
-        async def describe(data: bytes, _: Any) -> bytes:
+        async def describe(data: Payload, _: CallContext) -> bytes:
             return pb.Declarations(toml=self._features.declarations.source).SerializeToString()
 
-        methods = {"Record": record, "Read": read, "Describe": describe}
-        return handlers.service(
-            self.service, {name: handlers.unary(call) for name, call in methods.items()}
-        )
+        reads = {"Read": Unary(read, "read"), "Describe": Unary(describe, "read")}
+        return service(messages.SERVICE, Record=Unary(record), **reads)
 
     def http_routes(self) -> list[web.RouteDef]:
         @writes
         async def record(request: web.Request) -> web.Response:
             body = await read_body(request)
-            return json_reply(await self._record(lambda: _json_events(body), len(body)))
+            receipt = await self._record(request.app[CORE], lambda: _json_events(body), len(body))
+            reply: dict[str, Any] = {"recorded": receipt.recorded, "duplicates": receipt.duplicates}
+            if receipt.flags:
+                reply |= {"incomplete": receipt.incomplete, "flags": receipt.flags}
+            return json_reply(reply)
 
         async def read(request: web.Request) -> web.Response:
             core = request.app[CORE]
@@ -77,30 +77,22 @@ class Live:
 
         return [web.post("/v1/events", record), web.post("/v1/features", read)]
 
-    async def _record(self, decode: Callable[[], Frame], size: int) -> Receipt:
-        # Events are stored even if their caller gives up. Its retry then finds nothing new to log.
-        return await asyncio.shield(self._store_and_log(decode, size))
-
-    async def _store_and_log(self, decode: Callable[[], Frame], size: int) -> Receipt:
-        if self._room <= 0:
-            raise OverloadedError("too many events are waiting to be written; send these later")
-        self._room -= size
-        try:
-            receipt, new = await self._features.record(decode, size > _INLINE_BYTES)
-        finally:
-            self._room += size
-        if self._log is not None:
-            self._log.offer(new)
-        return receipt
+    async def _record(self, core: Core, decode: Callable[[], Frame], size: int) -> Receipt:
+        items = _served_items(core) if self._needs_items else []
+        return await self._features.record(decode, size > _INLINE_BYTES, items)
 
     async def _read(self, core: Core, query: Query) -> dict[str, Array]:
         scorer = core.scorer(query.model, query.version) if query.model else None
         return await self._features.read(query, scorer)
 
-    async def close(self) -> None:
-        await self._features.close()
-        if self._log is not None:
-            await asyncio.to_thread(self._log.close)
+
+def _served_items(core: Core) -> list[ItemAttributes]:
+    """The default version of each model, in the order of their names."""
+    found = []
+    for model in sorted({status.model for status in core.status()}):
+        with suppress(ShortlistError):
+            found.append(as_catalog(core.scorer(model)))
+    return found
 
 
 def _json_events(text: bytes) -> Frame:
@@ -127,5 +119,5 @@ def open_live(settings: Settings) -> Live:
     if settings.request_log is not None:
         from shortlist.features.logs.event_log import EventLog
 
-        log = EventLog(settings.request_log, state.declarations)
-    return Live(LiveFeatures(state), log, settings.max_queue_bytes)
+        log = EventLog(settings.request_log, state.declarations, state.hot)
+    return Live(LiveFeatures(state, log))

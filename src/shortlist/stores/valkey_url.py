@@ -54,7 +54,8 @@ def _read(url: str) -> ValkeyUrl:
         path = slash + database
     if service == "" or (scheme != "unix" and not (path.strip("/") or "0").isdigit()):
         raise ValueError
-    pool = ConnectionPool.from_url(f"{scheme}://{login}{at}x{path}?{parts.query}")
+    parse: Any = ConnectionPool.from_url
+    pool = parse(f"{scheme}://{login}{at}x{path}?{parts.query}")
     options = {"socket_timeout": TIMEOUT_SECONDS, "socket_connect_timeout": TIMEOUT_SECONDS}
     given = {**options, **pool.connection_kwargs, "connection_class": pool.connection_class}
     if pool.connection_class is SSLConnection:

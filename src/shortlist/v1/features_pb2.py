@@ -26,7 +26,7 @@ from google.protobuf import struct_pb2 as google_dot_protobuf_dot_struct__pb2
 from shortlist.v1 import ranking_pb2 as shortlist_dot_v1_dot_ranking__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bshortlist/v1/features.proto\x12\x0cshortlist.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x1ashortlist/v1/ranking.proto\"d\n\rRecordRequest\x12*\n\rpacked_events\x18\x01 \x01(\x0b\x32\x13.shortlist.v1.Table\x12\'\n\x06\x65vents\x18\x02 \x03(\x0b\x32\x17.google.protobuf.Struct\"3\n\x0bRecordReply\x12\x10\n\x08recorded\x18\x01 \x01(\r\x12\x12\n\nduplicates\x18\x02 \x01(\r\"\xf3\x01\n\x0bReadRequest\x12$\n\x04user\x18\x01 \x01(\x0b\x32\x16.google.protobuf.Value\x12(\n\npacked_ids\x18\x02 \x01(\x0b\x32\x14.shortlist.v1.Column\x12#\n\x03ids\x18\x03 \x03(\x0b\x32\x16.google.protobuf.Value\x12\'\n\x06\x66ields\x18\x04 \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x0f\n\x02\x61t\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\r\n\x05model\x18\x06 \x01(\t\x12\x0f\n\x07version\x18\x07 \x01(\t\x12\x0e\n\x06packed\x18\x08 \x01(\x08\x42\x05\n\x03_at\"v\n\tReadReply\x12)\n\x08\x66\x65\x61tures\x18\x01 \x01(\x0b\x32\x17.google.protobuf.Struct\x12-\n\x0fpacked_features\x18\x02 \x03(\x0b\x32\x14.shortlist.v1.Column\x12\x0f\n\x07scalars\x18\x03 \x03(\t\"\x15\n\x13\x44\x65\x63larationsRequest\"\x1c\n\x0c\x44\x65\x63larations\x12\x0c\n\x04toml\x18\x01 \x01(\t2\xd3\x01\n\x08\x46\x65\x61tures\x12@\n\x06Record\x12\x1b.shortlist.v1.RecordRequest\x1a\x19.shortlist.v1.RecordReply\x12:\n\x04Read\x12\x19.shortlist.v1.ReadRequest\x1a\x17.shortlist.v1.ReadReply\x12I\n\x08\x44\x65scribe\x12!.shortlist.v1.DeclarationsRequest\x1a\x1a.shortlist.v1.Declarationsb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bshortlist/v1/features.proto\x12\x0cshortlist.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x1ashortlist/v1/ranking.proto\"d\n\rRecordRequest\x12*\n\rpacked_events\x18\x01 \x01(\x0b\x32\x13.shortlist.v1.Table\x12\'\n\x06\x65vents\x18\x02 \x03(\x0b\x32\x17.google.protobuf.Struct\"G\n\x0bRecordReply\x12\x10\n\x08recorded\x18\x01 \x01(\r\x12\x12\n\nduplicates\x18\x02 \x01(\r\x12\x12\n\nincomplete\x18\x03 \x01(\r\"\xf3\x01\n\x0bReadRequest\x12$\n\x04user\x18\x01 \x01(\x0b\x32\x16.google.protobuf.Value\x12(\n\npacked_ids\x18\x02 \x01(\x0b\x32\x14.shortlist.v1.Column\x12#\n\x03ids\x18\x03 \x03(\x0b\x32\x16.google.protobuf.Value\x12\'\n\x06\x66ields\x18\x04 \x01(\x0b\x32\x17.google.protobuf.Struct\x12\x0f\n\x02\x61t\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\r\n\x05model\x18\x06 \x01(\t\x12\x0f\n\x07version\x18\x07 \x01(\t\x12\x0e\n\x06packed\x18\x08 \x01(\x08\x42\x05\n\x03_at\"v\n\tReadReply\x12)\n\x08\x66\x65\x61tures\x18\x01 \x01(\x0b\x32\x17.google.protobuf.Struct\x12-\n\x0fpacked_features\x18\x02 \x03(\x0b\x32\x14.shortlist.v1.Column\x12\x0f\n\x07scalars\x18\x03 \x03(\t\"\x15\n\x13\x44\x65\x63larationsRequest\"\x1c\n\x0c\x44\x65\x63larations\x12\x0c\n\x04toml\x18\x01 \x01(\t2\xd3\x01\n\x08\x46\x65\x61tures\x12@\n\x06Record\x12\x1b.shortlist.v1.RecordRequest\x1a\x19.shortlist.v1.RecordReply\x12:\n\x04Read\x12\x19.shortlist.v1.ReadRequest\x1a\x17.shortlist.v1.ReadReply\x12I\n\x08\x44\x65scribe\x12!.shortlist.v1.DeclarationsRequest\x1a\x1a.shortlist.v1.Declarationsb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,15 +36,15 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_RECORDREQUEST']._serialized_start=103
   _globals['_RECORDREQUEST']._serialized_end=203
   _globals['_RECORDREPLY']._serialized_start=205
-  _globals['_RECORDREPLY']._serialized_end=256
-  _globals['_READREQUEST']._serialized_start=259
-  _globals['_READREQUEST']._serialized_end=502
-  _globals['_READREPLY']._serialized_start=504
-  _globals['_READREPLY']._serialized_end=622
-  _globals['_DECLARATIONSREQUEST']._serialized_start=624
-  _globals['_DECLARATIONSREQUEST']._serialized_end=645
-  _globals['_DECLARATIONS']._serialized_start=647
-  _globals['_DECLARATIONS']._serialized_end=675
-  _globals['_FEATURES']._serialized_start=678
-  _globals['_FEATURES']._serialized_end=889
+  _globals['_RECORDREPLY']._serialized_end=276
+  _globals['_READREQUEST']._serialized_start=279
+  _globals['_READREQUEST']._serialized_end=522
+  _globals['_READREPLY']._serialized_start=524
+  _globals['_READREPLY']._serialized_end=642
+  _globals['_DECLARATIONSREQUEST']._serialized_start=644
+  _globals['_DECLARATIONSREQUEST']._serialized_end=665
+  _globals['_DECLARATIONS']._serialized_start=667
+  _globals['_DECLARATIONS']._serialized_end=695
+  _globals['_FEATURES']._serialized_start=698
+  _globals['_FEATURES']._serialized_end=909
 # @@protoc_insertion_point(module_scope)

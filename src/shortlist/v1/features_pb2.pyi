@@ -17,12 +17,14 @@ class RecordRequest(_message.Message):
     def __init__(self, packed_events: _Optional[_Union[_ranking_pb2.Table, _Mapping]] = ..., events: _Optional[_Iterable[_Union[_struct_pb2.Struct, _Mapping]]] = ...) -> None: ...
 
 class RecordReply(_message.Message):
-    __slots__ = ("recorded", "duplicates")
+    __slots__ = ("recorded", "duplicates", "incomplete")
     RECORDED_FIELD_NUMBER: _ClassVar[int]
     DUPLICATES_FIELD_NUMBER: _ClassVar[int]
+    INCOMPLETE_FIELD_NUMBER: _ClassVar[int]
     recorded: int
     duplicates: int
-    def __init__(self, recorded: _Optional[int] = ..., duplicates: _Optional[int] = ...) -> None: ...
+    incomplete: int
+    def __init__(self, recorded: _Optional[int] = ..., duplicates: _Optional[int] = ..., incomplete: _Optional[int] = ...) -> None: ...
 
 class ReadRequest(_message.Message):
     __slots__ = ("user", "packed_ids", "ids", "fields", "at", "model", "version", "packed")

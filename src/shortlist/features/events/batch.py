@@ -1,63 +1,75 @@
 """A checked batch of events, in columns, cut down to what the declared features need."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any
 
 import numpy as np
+from xxhash import xxh3_128_digest
 
 from shortlist.errors import InputError, preview
 from shortlist.features.declarations import Counter, Declarations
-from shortlist.features.events.times import as_seconds, check_times
-from shortlist.features.state.keys import ABSENT, Texts, as_codes, code_of, plain_action, spelled
+from shortlist.features.events.times import check_times
+from shortlist.features.state.keys import (
+    ABSENT,
+    Texts,
+    as_bytes,
+    as_codes,
+    code_of,
+    plain_action,
+    spelled,
+)
 from shortlist.inputs.binding import Names
 from shortlist.inputs.casts import as_numbers, is_text
-from shortlist.inputs.frame import Array, Column, Frame
+from shortlist.inputs.frame import Array, Arrow, Column, Frame
+from shortlist.inputs.times import as_seconds
 
 FEEDBACK = ("finished", "watch_time", "plays", "liked", "shared")
+REQUEST_ID = "request_id"
 _REQUIRED = ("action", "user", "item")
 LONGEST_ID = 256
 LARGEST_AMOUNT = 1e18
 """Far enough below the largest float32 that no sum becomes infinite."""
+MOST_PLAYS = 2**16 - 1
+EVENT_ID = np.dtype("V16")
+"""The hash of an event's id."""
+CARRIED = np.dtype([("real", "<f8"), ("whole", "<i8")])
+"""An item attribute that an event carries: NaN if it has none. `whole` keeps a long id exact."""
 
 
 @dataclass(frozen=True)
 class Events:
-    ids: list[bytes]
+    ids: Array
     times: Array
     codes: Mapping[str, Array]
     """Of the action, the user, the item and each field that something is counted by."""
     amounts: Mapping[str, Array]
     """Feedback and summed fields, with 0 where an event has none."""
+    carried: Mapping[str, Array]
+    """By the name of each attribute that a session gives."""
     texts: Texts
     """Of the items."""
     actions: frozenset[str]
+    log_rows: Arrow = None
+    """The events as a table for the event log, if there is one."""
 
     def __len__(self) -> int:
         return len(self.times)
 
     def take(self, rows: Array) -> "Events":
-        return Events(
-            [self.ids[row] for row in rows.tolist()],
-            self.times[rows],
-            {name: codes[rows] for name, codes in self.codes.items()},
-            {name: amounts[rows] for name, amounts in self.amounts.items()},
-            self.texts,
-            self.actions,
+        codes, amounts, carried = (
+            {name: values[rows] for name, values in columns.items()}
+            for columns in (self.codes, self.amounts, self.carried)
         )
-
-    def firsts(self) -> Array:
-        """True for the first event with each id."""
-        rows = dict(zip(reversed(self.ids), reversed(range(len(self))), strict=True))
-        first = np.zeros(len(self), bool)
-        first[list(rows.values())] = True
-        return first
+        log_rows = None if self.log_rows is None else self.log_rows.take(rows)
+        ids, times = self.ids[rows], self.times[rows]
+        return Events(ids, times, codes, amounts, carried, self.texts, self.actions, log_rows)
 
     def of(self, *actions: str) -> Array:
         """True for the events with one of these actions."""
-        found: Array = np.logical_or.reduce([self.codes["action"] == code_of(a) for a in actions])
-        return found
+        found: Array = self.codes["action"] == code_of(actions[0])
+        return found | self.of(*actions[1:]) if actions[1:] else found
 
     def counted(self, counter: Counter) -> tuple[Array, Array]:
         """The rows that add to a counter, and how much each adds."""
@@ -67,18 +79,51 @@ class Events:
         rows = np.flatnonzero(wanted)
         return rows, self.amounts[counter.sum][rows] if counter.sum else np.ones(len(rows))
 
+    def lacking(self, declarations: Declarations) -> dict[str, Array]:
+        """For each field that a counter is by, the events that it cannot count for want of it."""
+        found: dict[str, Array] = {}
+        for counter in declarations.counter.values():
+            for name in set(counter.by).difference(_REQUIRED):
+                if (rows := (self.codes[name] == ABSENT) & self.of(*counter.action)).any():
+                    found[name] = rows | found.get(name, False)
+        return found
+
 
 def joined(batches: Sequence[Events]) -> Events:
     if len(batches) == 1:
         return batches[0]
+
+    def columns(parts: list[Mapping[str, Array]]) -> dict[str, Array]:
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+    log_rows = None
+    if batches[0].log_rows is not None:
+        import pyarrow as pa
+
+        log_rows = pa.concat_batches([batch.log_rows for batch in batches])
     return Events(
-        list(chain.from_iterable(batch.ids for batch in batches)),
+        np.concatenate([batch.ids for batch in batches]),
         np.concatenate([batch.times for batch in batches]),
-        {name: np.concatenate([b.codes[name] for b in batches]) for name in batches[0].codes},
-        {name: np.concatenate([b.amounts[name] for b in batches]) for name in batches[0].amounts},
+        columns([batch.codes for batch in batches]),
+        columns([batch.amounts for batch in batches]),
+        columns([batch.carried for batch in batches]),
         {code: text for batch in batches for code, text in batch.texts.items()},
         frozenset().union(*(batch.actions for batch in batches)),
+        log_rows,
     )
+
+
+def id_hashes(ids: Sequence[bytes]) -> Array:
+    return np.frombuffer(b"".join(map(xxh3_128_digest, ids)), EVENT_ID)
+
+
+def first_of_each(ids: Array) -> Array:
+    """True for the first event with each id."""
+    halves = np.sort(np.ascontiguousarray(ids).view("<u8")[::2])
+    first = np.full(len(ids), (halves[1:] != halves[:-1]).all())
+    if not first.all():
+        first[np.unique(ids.view(f"S{ids.itemsize}"), return_index=True)[1]] = True
+    return first
 
 
 def find_field(names: Names, name: str) -> int | None:
@@ -113,29 +158,88 @@ class EventColumns:
             raise InputError(f"expected {name!r} in every event, found {found}")
         return column
 
+    def codes(self, name: str) -> Array:
+        """Of an optional field."""
+        column = self.get(name)
+        return np.full(self._frame.rows, ABSENT) if column is None else as_codes(column, name)
 
-def read_events(frame: Frame, declarations: Declarations) -> Events:
-    """Raises InputError for the first bad cell, so that a batch is taken whole or not at all."""
-    columns, everything = EventColumns(frame), declarations.everything
+    def amounts(self, name: str) -> Array:
+        """Of an optional field, with 0 where an event has none."""
+        if (column := self.get(name)) is None:
+            return np.zeros(self._frame.rows)
+        amounts = as_numbers(column, name).astype(np.float64)
+        if amounts.ndim != 1:
+            raise InputError("expected a number, found a list", column=name)
+        amounts[np.isnan(amounts)] = 0
+        _refuse(np.abs(amounts) > LARGEST_AMOUNT, f"at most {LARGEST_AMOUNT}", amounts, name)
+        return amounts
+
+    def carried(self, name: str) -> Array:
+        """Only a single number, or its text, can stand in for an item's attribute."""
+        found = none_carried(self._frame.rows)
+        with suppress(InputError):
+            column: Any = self.get(name)
+            if isinstance(column, np.ndarray) and column.ndim == 1:
+                found["real"] = column
+                found["whole"] = np.where(np.abs(found["real"]) < 2**63, column, 0)
+            elif column is not None and not isinstance(column, np.ndarray):
+                distinct = column.dictionary_encode(null_encoding="encode")
+                values = np.array(list(map(_carried, distinct.dictionary.tolist())), CARRIED)
+                found = values[distinct.indices.to_numpy()]
+        return found
+
+
+def none_carried(count: int) -> Array:
+    return np.full(count, np.array((np.nan, 0), CARRIED))
+
+
+def _carried(value: str | int | None) -> tuple[float, int]:
+    if str(code := code_of(value)) == str(value):
+        return code, code
+    with suppress(ValueError, TypeError):
+        real = float(value)  # type: ignore[arg-type]
+        return real, int(real) if abs(real) < 2**63 else 0
+    return np.nan, 0
+
+
+def read_events(frame: Frame, declarations: Declarations, also: Sequence[str] = ()) -> Events:
+    """Raises InputError for the first bad cell, so that a batch is taken whole or not at all.
+
+    `also` names more fields to give the codes of.
+    """
+    columns = EventColumns(frame)
     times = as_seconds(columns.require("time"))
     check_times(times)
-    spellings: dict[str, dict[int, str]] = {name: {} for name in _REQUIRED}
+    texts: dict[int, str] = {}
+    words: dict[int, str] = {}
     codes = {
-        name: _present(as_codes(columns.require(name), name, spellings[name]), name)
-        for name in _REQUIRED
+        name: _present(as_codes(columns.require(name), name, spellings), name)
+        for name, spellings in zip(_REQUIRED, (words, None, texts), strict=True)
     }
-    texts = spellings["item"]
-    distinct, places = np.unique(codes["action"], return_inverse=True)
-    actions = list(map(plain_action, spelled(distinct, spellings["action"])))
+    distinct = np.sort(np.unique(codes["action"]))
+    actions = list(map(plain_action, spelled(distinct, words)))
+    places = distinct.searchsorted(codes["action"])
     codes["action"] = np.array(list(map(code_of, actions)), np.int64)[places]
     if long := [code for code, text in texts.items() if len(text) > LONGEST_ID]:
         row = int(np.isin(codes["item"], long).argmax())
         raise InputError(f"expected an id of at most {LONGEST_ID} characters", row, "item")
-    for name in everything.fields - codes.keys():
-        column = columns.get(name)
-        codes[name] = np.full(frame.rows, ABSENT) if column is None else as_codes(column, name)
-    amounts = {n: amounts_of(columns.get(n), n, frame.rows) for n in number_fields(declarations)}
-    return Events(_ids(columns.require("id")), times, codes, amounts, texts, frozenset(actions))
+    codes |= {
+        n: columns.codes(n) for n in (*declarations.everything.fields, *also) if n not in codes
+    }
+    amounts = {name: columns.amounts(name) for name in number_fields(declarations)}
+    if any(session.value == "plays" for session in declarations.session.values()):
+        plays = amounts["plays"]
+        wrong = plays != plays.clip(0, MOST_PLAYS) // 1
+        _refuse(wrong, f"a count from 0 to {MOST_PLAYS}", plays, "plays")
+    carried = {name: columns.carried(name) for name in declarations.carried()}
+    ids = id_hashes(_ids(columns.require("id")))
+    return Events(ids, times, codes, amounts, carried, texts, frozenset(actions))
+
+
+def _refuse(wrong: Array, expected: str, values: Array, name: str) -> None:
+    if wrong.any():
+        row = int(wrong.argmax())
+        raise InputError(f"expected {expected}, found {values[row]}", row, name)
 
 
 def _present(codes: Array, name: str) -> Array:
@@ -145,30 +249,13 @@ def _present(codes: Array, name: str) -> Array:
 
 
 def _ids(column: Column) -> list[bytes]:
-    """Ids stay as they are, unhashed: those made in order then share the store's pages."""
     values: Any = column
     if is_text(column):
-        encoded = values.fill_null("").view("large_binary")
-        ids: list[bytes] = encoded.to_numpy(zero_copy_only=False).tolist()
+        ids = as_bytes(values.fill_null("") if values.null_count else values)
     else:
         codes = _present(as_codes(column, "id"), "id")
         exact = isinstance(column, np.ndarray) and column.dtype.kind == "f"
         ids = [b"%d" % number for number in (codes if exact else values).tolist()]
     lengths = np.fromiter(map(len, ids), np.intp, len(ids))
-    if (wrong := (lengths == 0) | (lengths > LONGEST_ID)).any():
-        row = int(wrong.argmax())
-        raise InputError(f"expected 1 to {LONGEST_ID} bytes, found {lengths[row]}", row, "id")
+    _refuse((lengths == 0) | (lengths > LONGEST_ID), f"1 to {LONGEST_ID} bytes", lengths, "id")
     return ids
-
-
-def amounts_of(column: Column | None, name: str, rows: int) -> Array:
-    if column is None:
-        return np.zeros(rows)
-    amounts = as_numbers(column, name).astype(np.float64)
-    if amounts.ndim != 1:
-        raise InputError("expected a number, found a list", column=name)
-    if (wrong := np.abs(amounts) > LARGEST_AMOUNT).any():
-        row = int(wrong.argmax())
-        raise InputError(f"expected at most {LARGEST_AMOUNT}, found {amounts[row]}", row, name)
-    amounts[np.isnan(amounts)] = 0
-    return amounts

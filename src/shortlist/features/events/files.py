@@ -1,7 +1,6 @@
 """Reads a file of events, or of impressions with a column for each action."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -12,15 +11,24 @@ from xxhash import xxh3_128_hexdigest
 
 from shortlist.errors import InputError, preview
 from shortlist.features.declarations import Declarations
-from shortlist.features.events.batch import Events, joined, key_fields, number_fields, read_events
-from shortlist.features.events.times import LAST_TIME
+from shortlist.features.events.batch import (
+    REQUEST_ID,
+    Events,
+    key_fields,
+    number_fields,
+    read_events,
+)
+from shortlist.features.item_attributes import completed
 from shortlist.features.logs.columns import id_text
-from shortlist.files import NUMBER, TEXT, TIME, Chunk, Options, Types, open_table
-from shortlist.files.convert import WHOLE, convert, is_string
+from shortlist.features.logs.writer import EVENTS_FOLDER
+from shortlist.features.values import ItemAttributes
+from shortlist.files import NUMBER, TEXT, Chunk, Options, Types, open_table
+from shortlist.files.convert import convert, is_string
 from shortlist.inputs.columns import from_arrow
 from shortlist.inputs.frame import EMPTY, Array, Arrow, Column, Frame, take
+from shortlist.inputs.ids import from_cells
+from shortlist.inputs.times import as_seconds
 
-PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _OTHER_NAMES = {"user": "user_id", "item": "item_id", "id": "event_id", "time": "timestamp"}
 _NESTED = "fields"
 
@@ -33,8 +41,9 @@ class Reading:
     """The column of each event field that has another name in the file."""
     actions: Mapping[str, str] = field(default_factory=dict)
     """A row gives an event for each action whose column is not 0. "" stands for every row."""
-    time_unit: str = "s"
     options: Options = field(default_factory=Options)
+    items: Sequence[ItemAttributes] = ()
+    """Where a field that a counter is by comes from, if an event lacks it."""
 
 
 class EventFile:
@@ -44,13 +53,16 @@ class EventFile:
         """A `partial` file only asks for features, and need not have the columns of events."""
         self._declarations, self._reading = declarations, reading
         self._numbers = number_fields(declarations)
-        fields = dict.fromkeys(("id", "time", *key_fields(declarations), *self._numbers))
+        optional = *self._numbers, *declarations.carried(), REQUEST_ID
+        fields = dict.fromkeys(("id", "time", *key_fields(declarations), *optional))
         if unknown := reading.columns.keys() - fields:
             raise InputError(
                 f"--column takes {preview(fields, 20)}, found {preview(sorted(unknown))}"
             )
         expect = (*fields, *_OTHER_NAMES.values(), *reading.columns.values())
-        self.table = table = open_table(path, replace(reading.options, expect=expect))
+        # An event log's columns follow the declarations, which change.
+        options = replace(reading.options, expect=expect, ragged=path.name == EVENTS_FOLDER)
+        self.table = table = open_table(path, options)
         if partial:
             columns = {
                 name: column for name, column in reading.columns.items() if table.find(column)
@@ -98,9 +110,8 @@ class EventFile:
             return self._seconds(column)
         if name in self._numbers:
             return self._floats(column, name)
-        if is_string(column.type):
-            column = pc.utf8_trim_whitespace(column.cast(TEXT))
-            column = pc.replace_substring_regex(column, WHOLE, r"\1")
+        if is_string(column.type) and self.table.sources[0].format in ("csv", "tsv"):
+            column = from_cells(pc.utf8_trim_whitespace(column.cast(TEXT)))
         return from_arrow(column)
 
     def _floats(self, column: Arrow, name: str) -> Array:
@@ -110,24 +121,18 @@ class EventFile:
         return floats
 
     def _seconds(self, column: Arrow) -> Array:
-        options, seconds = self._reading.options, None
-        if options.time_format in (None, "seconds") and not pa.types.is_temporal(column.type):
-            with suppress(InputError):
-                seconds = self._floats(column, "time") / PER_SECOND[self._reading.time_unit]
-        if seconds is None:
-            micros = convert(column, TIME, "time", options).cast(pa.int64())
-            return self._floats(micros, "time") / 1e6
-        if (late := seconds > LAST_TIME).any():
-            row = int(late.argmax())
-            reason = (
-                f"{column[row]} is far in the future; if it is milliseconds, say --time-unit ms"
-            )
-            raise InputError(reason, row, "time")
-        # This refuses numbers that are really dates, such as 20240131.
-        convert(pa.array(seconds), TIME, "time", options)
-        return seconds
+        options = self._reading.options
+        if (
+            is_string(column.type)
+            and self.table.sources[0].decimal == ","
+            and not options.time_format
+        ):
+            column = pc.replace_substring_regex(column, r"^\s*(\d+),(\d+)\s*$", r"\1.\2")
+        return as_seconds(column, "time", options.times)
 
-    def batches(self, shift: float = 0.0) -> Iterator[tuple[Frame, Events, float]]:
+    def batches(
+        self, shift: float = 0.0, also: Sequence[str] = ()
+    ) -> Iterator[tuple[Frame, Events, float]]:
         """Checked events, `shift` seconds later than the file says, and their share of its size."""
         self.require("time", "user", "item", *(() if self._flags else ("action",)))
         before = 0
@@ -136,18 +141,15 @@ class EventFile:
             try:
                 fields["id"] = self._ids(fields, before + rows)
                 fields["time"] = np.asarray(fields["time"]) + shift
-                frame = EMPTY.extended(fields, len(rows))
-                events = read_events(frame, self._declarations)
+                keys = self._declarations.everything.fields
+                frame = completed(EMPTY.extended(fields, len(rows)), keys, self._reading.items)
+                events = read_events(frame, self._declarations, also)
             except InputError as error:
                 row = None if error.row is None else int(rows[error.row])
                 column = self._sources.get(error.column or "", error.column)
                 raise chunk.locate(InputError(error.reason, row, column)) from None
             yield frame, events, chunk.size
             before += chunk.data.num_rows
-
-    def read(self) -> Events:
-        batches = [events for _, events, _ in self.batches()]
-        return joined(batches or [read_events(EMPTY, self._declarations)])
 
     def _expanded(self, chunk: Chunk) -> tuple[dict[str, Column], Array]:
         """The fields of each event, and the row that it comes from."""

@@ -2,15 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from datetime import datetime
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
+import numpy as np
+
 from shortlist.errors import InputError, TooLargeError, preview
-from shortlist.features.events.times import moments
 from shortlist.inputs.columns import as_column
 from shortlist.inputs.frame import EMPTY, Column, Frame, Unreadable
 from shortlist.inputs.tables import as_frame
+from shortlist.inputs.times import as_seconds
 
 MAX_EVENTS = 100_000
 MAX_FIELDS = 256
@@ -34,11 +36,7 @@ def event_frame(events: Any) -> Frame:
     frame = as_frame(events)
     for position, column in frame.others.items():
         if isinstance(column, Unreadable) and frame.names and frame.names[position] == "time":
-            times = events["time"]
-            values = times.to_pylist() if hasattr(times, "to_pylist") else list(times)
-            return Frame(
-                frame.rows, frame.matrix, frame.names, {**frame.others, position: _times(values)}
-            )
+            return replace(frame, others={**frame.others, position: as_seconds(events["time"])})
     return frame
 
 
@@ -79,5 +77,6 @@ def loose_column(values: list[Any]) -> Column:
 
 
 def _times(values: list[Any]) -> Column:
-    written = any(issubclass(kind, datetime | str) for kind in set(map(type, values)))
-    return moments(values) if written else as_column(values)
+    plain = set(map(type, values)) <= {int, float}
+    column = as_column(values) if plain else None
+    return column if isinstance(column, np.ndarray) else as_seconds(values)

@@ -8,16 +8,20 @@ import numpy as np
 
 from shortlist.features.events.batch import read_events
 from shortlist.features.events.files import EventFile
-from shortlist.features.serving.messages import Receipt
+from shortlist.features.serving.messages import Receipt, receipt_for
 from shortlist.features.state.feature_state import State
 from shortlist.inputs.frame import Frame
 from shortlist.progress import progress
 
-BATCH_EVENTS = 2_000
+BATCH_EVENTS = 5_000
 
 
 @dataclass(frozen=True)
-class Ingested(Receipt):
+class Ingested:
+    recorded: int
+    duplicates: int
+    incomplete: int
+    """Events that lacked a field that a counter of their action is by."""
     newest: float | None
     """The time of the latest event, as it was recorded."""
     actions: frozenset[str]
@@ -25,7 +29,7 @@ class Ingested(Receipt):
 
 def ingest(file: EventFile, record: Callable[[Frame], Receipt], shift_to_now: bool) -> Ingested:
     """The file is read twice, so that nothing is recorded from one that has a bad row."""
-    newest, recorded, duplicates = None, 0, 0
+    newest, recorded, duplicates, incomplete = None, 0, 0, 0
     actions: frozenset[str] = frozenset()
     with progress("checking", file.table.size) as advance:
         for _, events, size in file.batches():
@@ -41,15 +45,17 @@ def ingest(file: EventFile, record: Callable[[Frame], Receipt], shift_to_now: bo
                     frame.take(np.arange(start, min(start + BATCH_EVENTS, frame.rows)))
                 )
                 recorded, duplicates = recorded + receipt.recorded, duplicates + receipt.duplicates
+                incomplete += receipt.incomplete
             advance(size)
-    return Ingested(recorded, duplicates, None if newest is None else newest + shift, actions)
+    newest = None if newest is None else newest + shift
+    return Ingested(recorded, duplicates, incomplete, newest, actions)
 
 
 def recorder(state: State) -> Callable[[Frame], Receipt]:
     """Records as a client does, but straight into the store."""
 
     def record(frame: Frame) -> Receipt:
-        new = int(state.record(read_events(frame, state.declarations)).sum())
-        return Receipt(new, frame.rows - new)
+        events = read_events(frame, state.declarations)
+        return receipt_for(state.record(events), events.lacking(state.declarations))
 
     return record

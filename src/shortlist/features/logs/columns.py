@@ -2,8 +2,10 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from shortlist.features.state.keys import ABSENT, as_codes, spelled
+from shortlist.inputs.casts import is_text
 from shortlist.inputs.frame import Arrow, Column
 
 
@@ -22,6 +24,9 @@ def id_text(column: Column, name: str) -> Arrow:
     """Ids are written as text, so that files agree whichever way callers spelt them."""
     if isinstance(column, np.ndarray) and column.dtype.kind in "iu":
         return pa.array(column).cast(pa.string())
+    if is_text(column):
+        text: Arrow = column
+        return pc.if_else(pc.equal(text, ""), None, text).cast(pa.string())
     texts: dict[int, str] = {}
     codes = as_codes(column, name, texts)
     return pa.array(spelled(codes, texts), pa.string(), mask=codes == ABSENT)

@@ -17,6 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from shortlist.features.declarations import CODES_SUFFIX
+from shortlist.features.events.batch import REQUEST_ID
 from shortlist.features.logs import writer
 from shortlist.features.logs.columns import id_text, to_arrow
 from shortlist.files import TIME
@@ -28,7 +29,7 @@ from shortlist.results import Scores, rank_request
 from shortlist.schema import Input, Schema
 
 USER_KEY, ITEM_KEY = b"shortlist.user_column", b"shortlist.item_column"
-REQUEST_ID, REQUEST_TIME, SERVED_RANK = "request_id", "request_time", "served_rank"
+REQUEST_TIME, SERVED_RANK = "request_time", "served_rank"
 MAX_WAITING_BYTES = 4 * writer.FLUSH_BYTES
 _ROW_BYTES = 150
 """About what the columns other than inputs take."""

@@ -16,6 +16,8 @@ from shortlist.system.atomic import replacing
 
 FORMAT = 1
 FORMAT_KEY = b"shortlist.log_format"
+EVENTS_FOLDER = "_events"
+"""Readers of a folder of Parquet pass over names that start with an underscore."""
 FLUSH_SECONDS = 10.0
 FLUSH_BYTES = 32 << 20
 FAILURES = CounterMetric("log_write_failures", "Writes to a log that failed.", "log")

@@ -2,23 +2,31 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import partial
 
 import numpy as np
 
 from shortlist.errors import InputError, preview
-from shortlist.features.declarations import Declarations, Selection, Session
+from shortlist.features.declarations import CODES_SUFFIX, Declarations, Selection, Session
 from shortlist.features.events.batch import find_field
-from shortlist.features.item_attributes import attribute_codes
+from shortlist.features.item_attributes import ItemTable, attribute_codes
 from shortlist.features.serving.matching import accepted_ids, live_inputs
 from shortlist.features.state.keys import ABSENT, as_codes, code_of
-from shortlist.features.values import ItemAttributes
+from shortlist.features.values import (
+    UNKNOWN_ENTRY,
+    Facts,
+    ItemAttributes,
+    feature_value,
+    session_codes,
+)
 from shortlist.inputs.binding import Names, column_at
 from shortlist.inputs.frame import EMPTY, Array, Frame
+from shortlist.inputs.layout import Layout, PerLayout
 from shortlist.inputs.request import Request
 from shortlist.schema import Input, Schema
 
-LAYOUTS = 32
+CLIPPED = "counter_clipped"
+"""The flag of a reply whose model got a smaller count than the true one."""
 
 
 @dataclass(frozen=True)
@@ -27,13 +35,14 @@ class Gaps:
 
     selection: Selection
     inputs: Mapping[str, Input]
-    """By the feature's name."""
+    """By the feature's name, which has CODES_SUFFIX if a pipeline's rules read it."""
     in_columns: Mapping[str, int]
     in_context: Mapping[str, int]
     only_keys: frozenset[int]
     """The places in the context of keys that the model does not take, and would refuse."""
     by_position: tuple[Input, ...] | None
     """What the columns of a bare matrix are."""
+    item_key: str
 
     def codes(self, request: Request, catalog: ItemAttributes) -> dict[str, Array]:
         return {name: self._codes(name, request, catalog) for name in self.selection.fields}
@@ -45,26 +54,50 @@ class Gaps:
             return as_codes(request.ids, "ids")
         if name in self.in_context:
             return as_codes(request.context.column(self.in_context[name]), name).reshape(())
+        codes = None
         if name in self.in_columns:
-            return as_codes(request.candidates.column(self.in_columns[name]), name)
-        if name == "user":
+            codes = as_codes(request.candidates.column(self.in_columns[name]), name)
+        elif name == "user":
             return np.array(ABSENT)
-        if name in catalog.attribute_names and request.ids is not None:
-            return attribute_codes(catalog, name, request.ids)
+        # As for an event, what the caller sent comes first, and then the item's attribute.
+        for holder in self._holders(name, request, catalog):
+            if codes is None or (codes == ABSENT).any():
+                found = attribute_codes(holder, name, request.ids)
+                codes = found if codes is None else np.where(codes == ABSENT, found, codes)
+        if codes is not None:
+            return codes
         counters = [c for by, found in self.selection.counters.items() if name in by for c in found]
         advice = "pass ids" if name == "item" else "pass it as a column or in context"
         raise InputError(f"the live features {preview(counters)} are counted by {name!r}; {advice}")
 
-    def filled(self, request: Request, values: Mapping[str, Array]) -> Request:
+    def _holders(
+        self, name: str, request: Request, catalog: ItemAttributes
+    ) -> list[ItemAttributes]:
+        if request.ids is None or name not in catalog.attribute_names:
+            return []
+        items = request.items
+        if items is None or not items.rows or Names(items.names or ()).find(name) is None:
+            return [catalog]
+        return [ItemTable(items, self.item_key), catalog]
+
+    def filled(
+        self, request: Request, facts: Facts, catalog: ItemAttributes, flags: set[str]
+    ) -> Request:
+        """Adds to `flags` wherever a value does not fit its input."""
         shared, own = {}, {}
         for name, spec in self.inputs.items():
-            feature, value = self.selection.features[name], values[name]
-            if isinstance(feature, Session):
-                shared[spec.name] = _fitted(value, spec, feature.pad)[None]
-            elif value.ndim:
-                own[spec.name] = _counted(value, spec)
+            feature = self.selection.features[name.removesuffix(CODES_SUFFIX)]
+            if not isinstance(feature, Session):
+                value = _counted(feature_value(name, feature, facts, catalog), spec, flags)
+                if value.ndim:
+                    own[spec.name] = value
+                else:
+                    shared[spec.name] = value[None]
+            elif name.endswith(CODES_SUFFIX):
+                shared[spec.name] = session_codes(feature, facts, catalog)[None]
             else:
-                shared[spec.name] = _counted(value, spec)[None]
+                value = feature_value(name, feature, facts, catalog, flags)
+                shared[spec.name] = _fitted(value, spec, feature.pad, flags)[None]
         candidates, context = self._named(request.candidates), request.context
         if self.only_keys:
             kept = [p for p in enumerate(context.names or ()) if p[0] not in self.only_keys]
@@ -85,20 +118,25 @@ class Gaps:
         return EMPTY.extended({i.name: column_at(frame, at, i) for i, at in pairs}, frame.rows)
 
 
-def _fitted(values: Array, spec: Input, pad: int) -> Array:
-    """An item that is newer than the model's embeddings must not fail its user's every request."""
+def _fitted(values: Array, spec: Input, pad: int, flags: set[str]) -> Array:
+    """An item that is newer than the model's embeddings must not fail its user's every ranking."""
     any_fits = spec.span is None and values.dtype == spec.dtype
-    if not any_fits and values.dtype.kind in "iu" and (accepted := accepted_ids(spec)):
+    accepted = None if any_fits or values.dtype.kind not in "iu" else accepted_ids(spec)
+    if accepted and (values.min() < accepted[0] or values.max() > accepted[1]):
         values = np.where((values < accepted[0]) | (values > accepted[1]), np.int64(pad), values)
+        flags.add(UNKNOWN_ENTRY)
     return values if spec.shape else values.reshape(())
 
 
-def _counted(values: Array, spec: Input) -> Array:
+def _counted(values: Array, spec: Input, flags: set[str]) -> Array:
     """A count that picks an embedding stops at the last one."""
     if not spec.dtype.startswith("int"):
         return values
     low, high = spec.span or (0, np.iinfo(spec.dtype).max)
-    return np.asarray(values.clip(low, high), np.int64)
+    clipped = values.clip(low, high)
+    if (clipped != values).any():
+        flags.add(CLIPPED)
+    return np.asarray(clipped, np.int64)
 
 
 class Filler:
@@ -106,47 +144,58 @@ class Filler:
 
     def __init__(self, declarations: Declarations, schema: Schema, catalog: ItemAttributes) -> None:
         matched = live_inputs(declarations, schema, catalog)
-        self._live = {name: spec for name, spec in matched.items() if spec.used}
-        self._gaps = lru_cache(LAYOUTS)(partial(_find_gaps, declarations, schema.inputs, matched))
+        self._live = any(spec.used for spec in matched.values())
+        key = schema.item_key.column if schema.item_key else "item"
+        find = partial(_find_gaps, declarations, schema.inputs, matched, key)
+        self._gaps, self._shared_gaps = (PerLayout(partial(find, flag)) for flag in (True, False))
 
     def gaps(self, request: Request) -> Gaps | None:
-        """None if there is nothing to fill."""
-        if not self._live or not request.rows:
+        """None if there is nothing to fill.
+
+        While the candidates are still to be found, only what all of them share is filled.
+        """
+        if not self._live or not (request.rows or request.all_items):
             return None
-        by_id = request.ids is not None, request.user is not None
-        frame = request.candidates
-        return self._gaps(frame.names, frame.width, request.context.names or (), by_id)
+        return (self._shared_gaps if request.all_items else self._gaps)(request.layout)
 
 
 def _find_gaps(
     declarations: Declarations,
     inputs: tuple[Input, ...],
     matched: Mapping[str, Input],
-    names: tuple[str, ...] | None,
-    width: int,
-    shared: tuple[str, ...],
-    by_id: tuple[bool, bool],
+    item_key: str,
+    has_candidates: bool,
+    layout: Layout,
 ) -> Gaps | None:
-    taken = [spec.name for spec in inputs]
+    names, shared, taken = layout.names, layout.shared, [spec.name for spec in inputs]
     given = Names((*(names or ()), *shared), taken).positions(inputs).keys()
     lacking = {name: spec for name, spec in matched.items() if spec.name not in given}
     by_position = None
     if names is None:
-        stored = {"item": by_id[0], "user": by_id[1]}
+        stored = {"item": layout.has_ids, "user": layout.has_user}
         rest = [i for i in inputs if i.name not in given and not stored.get(i.scope)]
         by_position = tuple(spec for spec in rest if spec not in lacking.values())
-        if sum(spec.width for spec in by_position) != width:
+        if sum(spec.width for spec in by_position) != layout.width:
             # The matrix has the live inputs too, or a width that the model will refuse.
             return None
         names = tuple(spec.name for spec in by_position for _ in range(spec.width))
-    lacking = {name: spec for name, spec in lacking.items() if spec.used}
+    keys = _places(shared, declarations.everything)
+    lacking = {
+        name: spec
+        for name, spec in lacking.items()
+        if spec.used and (has_candidates or _fields(declarations, name) <= {"user", *keys})
+    }
     if not lacking:
         return None
-    selection = declarations.select(lacking)
-    in_context = _places(shared, selection)
-    modelled = set(Names(shared, taken).positions(inputs).values())
-    only_keys = frozenset(_places(shared, declarations.everything).values()) - modelled
-    return Gaps(selection, lacking, _places(names, selection), in_context, only_keys, by_position)
+    selection = declarations.select({name.removesuffix(CODES_SUFFIX) for name in lacking})
+    only_keys = frozenset(keys.values()) - set(Names(shared, taken).positions(inputs).values())
+    return Gaps(
+        selection, lacking, _places(names, selection), keys, only_keys, by_position, item_key
+    )
+
+
+def _fields(declarations: Declarations, name: str) -> frozenset[str]:
+    return declarations.alone[name.removesuffix(CODES_SUFFIX)].fields
 
 
 def _places(names: tuple[str, ...], selection: Selection) -> dict[str, int]:

@@ -2,9 +2,10 @@
 
 import asyncio
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from time import monotonic
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,16 +13,22 @@ from shortlist.errors import InputError, UnavailableError, preview
 from shortlist.features.declarations import Declarations, Selection, Session
 from shortlist.features.events.batch import Events, read_events
 from shortlist.features.events.frames import check_size, loose_column
-from shortlist.features.item_attributes import as_catalog, attribute_codes
+from shortlist.features.item_attributes import as_catalog, attribute_codes, completed
 from shortlist.features.serving.filling import Filler
-from shortlist.features.serving.messages import Query, Receipt
-from shortlist.features.state.feature_state import Lookup, State
+from shortlist.features.serving.messages import Query, Receipt, receipt_for
+from shortlist.features.state.feature_state import State
 from shortlist.features.state.keys import ABSENT, as_codes, code_of
+from shortlist.features.state.lookup import Lookup
 from shortlist.features.state.nonblocking import EventWriter, StateReader, Upkeep
 from shortlist.features.values import Facts, ItemAttributes, feature_values
 from shortlist.inputs.frame import Array, Frame
 from shortlist.inputs.request import Request
+from shortlist.monitoring import CounterMetric
 from shortlist.results import Scorer
+from shortlist.schema import Id
+
+if TYPE_CHECKING:
+    from shortlist.features.logs.event_log import EventLog
 
 PATIENCE_SECONDS = 0.5
 """How long a ranking waits for a store, if half the time to its deadline is not less."""
@@ -31,17 +38,25 @@ UNAVAILABLE, COLD_UNAVAILABLE, NO_USER = (
     "cold_features_unavailable",
     "no_user",
 )
+_EVENTS = CounterMetric("events", "Valid events that were sent, by what became of them.", "outcome")
+_KEY_MISSING = CounterMetric(
+    "events_key_missing", "Recorded events that lacked a field that a counter is by.", "field"
+)
 
 
 class LiveFeatures:
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: State, log: "EventLog | None" = None) -> None:
+        """Takes over the closing of both."""
         self.declarations = state.declarations
-        self._state, self._writer, self._upkeep = state, EventWriter(state), Upkeep(state)
-        self._hot, self._cold = (
-            StateReader(state.hot),
-            StateReader(state.cold) if state.cold else None,
-        )
+        self._state, self._log = state, log
+        self._writer, self._upkeep = EventWriter(state, log), Upkeep(state)
+        self._hot = StateReader(state.hot)
+        self._cold = StateReader(state.cold) if state.cold else None
         self._fillers: dict[int, Filler] = {}
+        for outcome in "recorded", "duplicate", "failed":
+            _EVENTS.add(0, outcome)
+        for name in self.declarations.everything.fields - {"user", "item"}:
+            _KEY_MISSING.add(0, name)
 
     def filler(self, scorer: Scorer) -> Filler:
         """Raises ModelError if the scorer's inputs and the declared features do not fit."""
@@ -65,7 +80,9 @@ class LiveFeatures:
         facts, flags = await self._facts(Lookup(gaps.selection, codes), now + patience)
         if request.user is None and "user" in codes and (codes["user"] == ABSENT).all():
             flags += (NO_USER,)
-        return gaps.filled(request, feature_values(gaps.selection, facts, catalog, False)), flags
+        misfits: set[str] = set()
+        request = gaps.filled(request, facts, catalog, misfits)
+        return request, flags + tuple(sorted(misfits)) if misfits else flags
 
     async def read(self, query: Query, scorer: Scorer | None = None) -> dict[str, Array]:
         """Each feature whose keys and attributes the query, with the scorer's bundle, has."""
@@ -80,30 +97,46 @@ class LiveFeatures:
         return feature_values(selection, facts, catalog)
 
     async def _facts(self, lookup: Lookup, deadline: float) -> tuple[Facts, tuple[str, ...]]:
-        records = await self._hot.read(lookup.keys, deadline)
+        records = await self._hot.read(lookup.queues, lookup.counters, deadline)
         if records is None:
             return lookup.facts(None), (UNAVAILABLE,)
-        if self._cold is None or not lookup.cold_keys:
+        if self._cold is None or not lookup.queues:
             return lookup.facts(records), ()
-        cold = await self._cold.read(lookup.cold_keys, deadline)
+        cold = await self._cold.read(lookup.queues, (), deadline)
         return lookup.facts(records, cold), (COLD_UNAVAILABLE,) if cold is None else ()
 
-    async def record(self, decode: Callable[[], Frame], large: bool) -> tuple[Receipt, Frame]:
-        """Returns once the events are stored, with those that were new."""
+    async def record(
+        self, decode: Callable[[], Frame], large: bool, items: Sequence[ItemAttributes] = ()
+    ) -> Receipt:
+        """Returns once the events are stored. `items` give the fields that events lack."""
 
-        def check() -> tuple[Frame, Events]:
+        def check() -> Events:
             frame = decode()
             check_size(frame.rows, frame.width)
-            return frame, read_events(frame, self.declarations)
+            frame = completed(frame, self.declarations.everything.fields, items)
+            events = read_events(frame, self.declarations)
+            return replace(events, log_rows=self._log.rows(frame, events)) if self._log else events
 
-        frame, events = await asyncio.to_thread(check) if large else check()
-        new = np.flatnonzero(await self._writer.record(events))
-        receipt = Receipt(len(new), len(events) - len(new))
-        return receipt, frame.take(new) if receipt.duplicates else frame
+        events = await asyncio.to_thread(check) if large else check()
+        try:
+            new = await self._writer.record(events)
+        except Exception:
+            _EVENTS.add(len(events), "failed")
+            raise
+        lacking = events.lacking(self.declarations)
+        receipt = receipt_for(new, lacking)
+        _EVENTS.add(receipt.recorded, "recorded")
+        _EVENTS.add(receipt.duplicates, "duplicate")
+        for name, rows in lacking.items():
+            _KEY_MISSING.add(int(np.count_nonzero(rows & new)), name)
+        return receipt
+
+    async def forget(self, user: Id) -> None:
+        await asyncio.to_thread(self._state.forget, user)
 
     async def close(self) -> None:
         await self._writer.close()
-        for part in self._upkeep, self._hot, self._cold, self._state:
+        for part in self._log, self._upkeep, self._hot, self._cold, self._state:
             if part is not None:
                 await asyncio.to_thread(part.close)
 

@@ -3,14 +3,21 @@
 from collections.abc import Collection
 from difflib import get_close_matches
 from math import prod
+from typing import Any
 
 import numpy as np
 
 from shortlist.errors import ModelError, preview
-from shortlist.features.declarations import Counter, Declarations, Feature, Selection, Session
+from shortlist.features.declarations import (
+    CODES_SUFFIX,
+    Counter,
+    Declarations,
+    Feature,
+    Selection,
+    Session,
+)
 from shortlist.features.values import ItemAttributes
 from shortlist.inputs.binding import Names
-from shortlist.inputs.frame import Array
 from shortlist.schema import Input, Schema, fold
 
 _ALIKE = 0.85
@@ -32,7 +39,13 @@ def live_inputs(
         )
         if problem:
             raise ModelError(f"the live feature {name!r} does not fit the model's input: {problem}")
-    others = [i.name for i in schema.scoped("candidate", "context") if i.name not in places]
+    lists = {i.name: i for i in declarations.rule_inputs() if i.name.endswith(CODES_SUFFIX)}
+    for name in lists.keys() & set(names):
+        if problem := _missing_attribute(features[name.removesuffix(CODES_SUFFIX)], catalog):
+            raise ModelError(f"a rule reads the live feature {name!r}: {problem}")
+        matched[name] = lists[name]
+    filled = {spec.name for spec in matched.values()}
+    others = [i.name for i in schema.scoped("candidate", "context") if i.name not in filled]
     _check_spelling(others, features.keys() - matched.keys(), declarations.sent)
     return matched
 
@@ -73,15 +86,23 @@ def _wrong_scope(
     return None
 
 
+def _missing_attribute(feature: Feature, catalog: ItemAttributes) -> str | None:
+    if not isinstance(feature, Session) or feature.attribute in (None, *catalog.attribute_names):
+        return None
+    return (
+        f"expected the item attribute {feature.attribute!r} in the bundle, found "
+        f"{preview(catalog.attribute_names, 20) or 'none'}; compile it with --attributes"
+    )
+
+
 def _wrong_shape(feature: Feature, spec: Input, catalog: ItemAttributes) -> str | None:
     shape: tuple[int, ...] = ()
     if isinstance(feature, Session):
-        if feature.attribute and feature.attribute not in catalog.attribute_names:
-            return (
-                f"expected the item attribute {feature.attribute!r} in the bundle, found "
-                f"{preview(catalog.attribute_names, 20) or 'none'}; compile it with --attributes"
-            )
-        shape = (feature.length, *_example(feature, catalog).shape[1:])
+        if problem := _missing_attribute(feature, catalog):
+            return problem
+        if not isinstance(example := _example(feature, catalog), np.ndarray):
+            return f"a session holds numbers, but the item attribute {feature.attribute!r} is text"
+        shape = (feature.length, *example.shape[1:])
     if -1 in spec.shape and len(shape) == len(spec.shape):
         fits = all(want in (size, -1) for want, size in zip(spec.shape, shape, strict=True))
     else:
@@ -115,7 +136,7 @@ def _wrong_type(
     return f"expected {spec.dtype}, found {'whole numbers' if whole else 'fractions'}"
 
 
-def _example(session: Session, catalog: ItemAttributes) -> Array:
+def _example(session: Session, catalog: ItemAttributes) -> Any:
     none = np.empty(0, np.int64)
     if not session.attribute:
         return none

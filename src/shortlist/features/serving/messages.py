@@ -8,17 +8,19 @@ import numpy as np
 
 from shortlist.errors import InputError
 from shortlist.features.events.frames import check_size, event_frame
-from shortlist.features.events.times import LAST_TIME, check_times, moment
+from shortlist.features.events.times import LAST_TIME, check_times
 from shortlist.inputs.columns import as_column
 from shortlist.inputs.frame import Array, Arrow, Column, Frame
 from shortlist.inputs.ids import as_id, as_ids
+from shortlist.inputs.limits import check_candidates
+from shortlist.inputs.times import moment
 from shortlist.schema import Id
 from shortlist.v1 import features_pb2 as pb
 from shortlist.wire.plain import from_value
-from shortlist.wire.requests import check_candidates
 from shortlist.wire.tensors import read_column, read_table, write_column, write_table
 
 SERVICE = "shortlist.v1.Features"
+KEY_MISSING = "counter_key_missing"
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,19 @@ class Receipt:
     recorded: int
     duplicates: int
     """Events that were left out because their ids had been seen."""
+    incomplete: int = field(default=0, compare=False, repr=False)
+    """Recorded events that a counter of their action left out, for want of a field in its `by`."""
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        return (KEY_MISSING,) if self.incomplete else ()
+
+
+def receipt_for(new: Array, lacking: Mapping[str, Array]) -> Receipt:
+    """From which events were new, and which lack each field."""
+    recorded = int(np.count_nonzero(new))
+    incomplete = np.count_nonzero(new & np.any(list(lacking.values()), axis=0)) if lacking else 0
+    return Receipt(recorded, len(new) - recorded, int(incomplete))
 
 
 @dataclass(frozen=True)
@@ -78,7 +93,7 @@ def read_events(message: pb.RecordRequest) -> Frame:
 
 def read_receipt(data: bytes) -> Receipt:
     reply = pb.RecordReply.FromString(data)
-    return Receipt(reply.recorded, reply.duplicates)
+    return Receipt(reply.recorded, reply.duplicates, reply.incomplete)
 
 
 def write_query(query: Query) -> bytes:

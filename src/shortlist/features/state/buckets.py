@@ -1,7 +1,9 @@
 """The counter record: all that was counted for one key, in time buckets that widen with age.
 
-A record is a run of 8-byte cells. Each series (an action, and what is summed) has a head cell, and
-then one cell for each bucket that is not empty, oldest first: its first tick and its total.
+A record is a run of 8-byte cells. A series (an action, and what is summed) has a head cell, and
+then one cell for each bucket that is not empty, oldest first: its first tick and its total. An
+event is counted by appending a head and one cell, so writers need not read the record, and a series
+may have many heads. Compaction later leaves it one.
 
 A bucket of 2^k ticks starts at a multiple of 2^k, and forms only when six such widths have passed
 since its end. A window starts at a multiple of the widest 2^k that fits into it six times, so it
@@ -49,24 +51,25 @@ def window_start(now: float | Array, window: float) -> float | Array:
     return ((now - window) / width + 0.5) // 1 * width
 
 
-def add(
-    records: Sequence[bytes], owners: Array, series: Array, times: Array, amounts: Array
-) -> list[bytes]:
-    """The records with each amount added to a series of the record at that index of `owners`."""
+def increments(series: int, times: Array, amounts: Array) -> Array:
+    """What to append for each event, as plain bytes."""
+    cells = np.zeros((len(times), 2), _CELL)
+    cells["mark"][:, 0], cells["mark"][:, 1] = series, times // TICK
+    cells["total"][:, 1] = amounts
+    return cells.view(f"V{2 * _CELL.itemsize}")[:, 0]
+
+
+def compacted(records: Sequence[bytes]) -> list[bytes]:
+    """The same totals in the fewest cells. At least one record must hold something."""
     cells, heads, head_owners = _open(records)
-    marks, ranks = np.unique(np.append(cells["mark"][heads[:-1]], series), return_inverse=True)
-    blocks = np.append(head_owners, owners) * len(marks) + ranks
-    old = cells[cells["mark"] < _HEAD]
-    blocks = np.append(
-        blocks[: len(head_owners)].repeat(np.diff(heads) - 1), blocks[-len(owners) :]
-    )
-    ticks = np.append(old["mark"], (times // TICK).astype(np.int64))
-    amounts = np.append(old["total"], amounts)
+    marks, ranks = np.unique(cells["mark"][heads[:-1]], return_inverse=True)
+    blocks = (head_owners * len(marks) + ranks).repeat(np.diff(heads) - 1)
+    cells = cells.view("<u8")[cells["mark"] < _HEAD].view(_CELL)
+    ticks, amounts = cells["mark"].astype(np.int64), cells["total"].astype(np.float64)
 
     owners = blocks // len(marks)
-    newest = np.zeros(len(records), np.int64)
-    np.maximum.at(newest, owners, ticks)
-    newest = newest[owners]
+    starts = _run_starts(owners)
+    newest = np.maximum.reduceat(ticks, starts).repeat(np.diff(starts, append=len(ticks)))
     ticks = _bucket_starts(ticks, newest)
     kept = ticks > newest - _KEPT_TICKS
 

@@ -1,140 +1,120 @@
-"""Writes events into a store, and reads what is known now. Every method may block."""
+"""The sessions and counters of a repository, in their stores. Every method may block."""
 
 import time
-from collections.abc import Iterator, Mapping
-from itertools import islice
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 
 from shortlist.errors import InputError
-from shortlist.features.declarations import By, Counter, Declarations, Selection, read_declarations
-from shortlist.features.events.batch import Events
-from shortlist.features.state import buckets, sessions
-from shortlist.features.state.keys import counter_keys, distinct
-from shortlist.features.state.stores import Store, Transaction, open_store
-from shortlist.features.state.totals import window_totals
-from shortlist.features.values import Facts
+from shortlist.features.declarations import Declarations, read_declarations
+from shortlist.features.events.batch import EVENT_ID, Events, first_of_each
+from shortlist.features.state import buckets, queues
+from shortlist.features.state.archive import archive, stop_archiving
+from shortlist.features.state.keys import QUEUE, USER_END, code_of, counter_keys, queue_keys, tag
+from shortlist.features.state.stores import Store, open_store
+from shortlist.features.state.stores.writes import Appends, Write
 from shortlist.inputs.frame import Array
+from shortlist.inputs.ids import as_id
+from shortlist.schema import Id
+from shortlist.stores.places import state_place
 
-DEFAULT_FOLDER = ".state"
-TRANSACTION_EVENTS = 5_000
-"""Other writers wait while a transaction lasts, so a large batch is applied in several."""
-_SEEN, _DUTY = b"e", b"!duty"
+WRITE_EVENTS = 5_000
+"""A store does nothing else during a write, so a larger batch becomes several."""
+_UPKEEP_TURN = np.zeros(1, EVENT_ID)
+"""An id that no event has. Whoever records it first does the upkeep."""
 
 
-class Lookup:
-    """The keys that one request reads, all at once, and how their records become facts."""
+class RowLog(Protocol):
+    """An event log, whose rows the store keeps in the same write as the events."""
 
-    def __init__(
-        self, selection: Selection, codes: Mapping[str, Array], at: float | None = None
-    ) -> None:
-        """A code without an axis holds for all candidates."""
-        self._selection, self._at = selection, at
-        self._groups = {by: counter_keys(by, codes) for by in selection.counters}
-        heads = [sessions.head_keys(action, codes["user"]).item() for action in selection.depths]
-        self.cold_keys = list(map(sessions.cold_key, heads))
-        self.keys: list[bytes] = heads + list(map(sessions.tail_key, heads))
-        for keys in self._groups.values():
-            self.keys += keys.ravel().tolist()
+    name: str
 
-    def facts(self, records: list[bytes] | None, cold: list[bytes] | None = None) -> Facts:
-        """Without records, the facts are those of a user and items that were never seen."""
-        records = records or [b""] * len(self.keys)
-        now = time.time() if self._at is None else self._at
-        depths, recent = self._selection.depths, {}
-        for at, (action, depth) in enumerate(depths.items()):
-            parts = records[at], records[len(depths) + at], cold[at] if cold else b""
-            recent[action] = sessions.recent(parts, depth, self._at)
-        rest = islice(records, 2 * len(depths), None)
-        totals: dict[str, Array] = {}
-        for by, keys in self._groups.items():
-            counters = self._selection.counters[by]
-            series = np.array([counter.series for counter in counters.values()], np.uint32)
-            starts = np.array([buckets.window_start(now, c.window) for c in counters.values()])
-            found = window_totals(list(islice(rest, keys.size)), series, starts, self._at)
-            totals |= {name: found[at].reshape(keys.shape) for at, name in enumerate(counters)}
-        return Facts(now, totals, recent)
+    def packed_rows(self, events: Events) -> bytes: ...
 
 
 class State:
     def __init__(self, declarations: Declarations, hot: Store, cold: Store | None = None) -> None:
         self.declarations, self.hot, self.cold = declarations, hot, cold
+        self._depths = {tag(name): n for name, n in declarations.everything.depths.items()}
 
-    def record(self, events: Events) -> Array:
+    def record(self, events: Events, log: RowLog | None = None) -> Array:
         """True for each event that is new, and False for a retry."""
-        if 0 < len(events) <= TRANSACTION_EVENTS:
-            return self._apply(events)
-        new = np.zeros(len(events), bool)
-        for start in range(0, len(events), TRANSACTION_EVENTS):
-            rows = np.arange(start, min(start + TRANSACTION_EVENTS, len(events)))
-            new[rows] = self._apply(events.take(rows))
+        new = first_of_each(events.ids)
+        firsts = np.flatnonzero(new)
+        for start in range(0, len(firsts), WRITE_EVENTS):
+            rows = firsts[start : start + WRITE_EVENTS]
+            part = events if len(rows) == len(events) else events.take(rows)
+            appends = [*self._counts(part), *self._entries(part)]
+            logged = (log.name, log.packed_rows(part)) if log else ("", b"")
+            write = Write(part.ids, self.declarations.retry_window, appends, *logged)
+            new[rows] = self.hot.append(write, self._compacted)
         return new
 
-    def _apply(self, events: Events) -> Array:
-        declarations, keys = self.declarations, list(map(_SEEN.__add__, events.ids))
-        new = events.firsts()
-        with self.hot.transaction() as transaction:
-            new &= ~np.fromiter(map(bool, transaction.read(keys)), bool, len(keys))
-            if not new.all():
-                events = events.take(np.flatnonzero(new))
-                keys = list(map(_SEEN.__add__, events.ids))
-            transaction.write(keys, [b"1"] * len(keys), declarations.retry_window)
-            now = time.time()
-            for by, counters in declarations.everything.counters.items():
-                self._count(transaction, by, counters, events, now)
-            if declarations.everything.depths:
-                sessions.push(transaction, declarations, events, now)
-        return new
-
-    def _count(
-        self,
-        transaction: Transaction,
-        by: By,
-        counters: Mapping[str, Counter],
-        events: Events,
-        now: float,
-    ) -> None:
-        series = {counter.series: counter for counter in counters.values()}
-        parts = [events.counted(counter) for counter in series.values()]
-        rows, amounts = map(np.concatenate, zip(*parts, strict=True))
-        if not len(rows):
-            return
-        unique, owners = distinct(
-            np.broadcast_to(counter_keys(by, events.codes), len(events))[rows]
-        )
-        keys = unique.tolist()
-        marks = np.repeat(list(series), [len(part) for part, _ in parts])
+    def _counts(self, events: Events) -> Iterator[Appends]:
         # A sender's fast clock must not age the buckets that readers still need.
-        times = np.minimum(events.times[rows], now)
-        records = buckets.add(transaction.read(keys), owners, marks, times, amounts)
-        needed = max(counter.window for counter in counters.values()) * (1 + 1 / buckets.STEPS)
-        transaction.write(keys, records, max(self.declarations.expire_after, needed))
+        times = np.minimum(events.times, time.time())
+        for by, counters in self.declarations.everything.counters.items():
+            parts = []
+            for series, counter in {c.series: c for c in counters.values()}.items():
+                rows, amounts = events.counted(counter)
+                parts.append((rows, buckets.increments(series, times[rows], amounts)))
+            rows, cells = map(np.concatenate, zip(*parts, strict=True))
+            if len(rows):
+                keys = counter_keys(by, events.codes).ravel().take(rows, mode="clip")
+                needed = max(c.window for c in counters.values()) * (1 + 1 / buckets.STEPS)
+                yield Appends(keys, cells, rows, max(self.declarations.expire_after, needed))
+
+    def _entries(self, events: Events) -> Iterator[Appends]:
+        declarations = self.declarations
+        entries = queues.entries_of(events) if declarations.session else np.empty(0)
+        for action, depth in declarations.everything.depths.items():
+            if len(rows := np.flatnonzero(events.of(action))):
+                cells, rows = queues.cells_of(events, entries, rows, declarations.carried(action))
+                keys = queue_keys(action, events.codes["user"][rows])
+                yield Appends(keys, cells, rows, declarations.expire_after, depth * cells.itemsize)
+
+    def _compacted(self, keys: list[bytes], records: list[bytes]) -> list[bytes]:
+        counters = [record for key, record in zip(keys, records, strict=True) if key[:1] != QUEUE]
+        compacted = iter(buckets.compacted(counters) if counters else ())
+        return [
+            self._trimmed(key, record) if key[:1] == QUEUE else next(compacted)
+            for key, record in zip(keys, records, strict=True)
+        ]
+
+    def _trimmed(self, key: bytes, record: bytes) -> bytes:
+        """A queue that only another server's declarations know is left as it is."""
+        depth = self._depths.get(key[USER_END:])
+        if depth is None or len(record) <= depth * queues.CELL.itemsize:
+            return record
+        return queues.read_queue(record).take(slice(-depth, None)).pack()
+
+    def forget(self, user: Id) -> None:
+        """Erases the user's sessions, and the counters by user, under any declarations."""
+        code = code_of(as_id(user))
+        if self.cold is not None:
+            stop_archiving(self.hot, code)
+        for store in filter(None, (self.hot, self.cold)):
+            store.erase(code)
 
     def upkeep(self, interval: float) -> Iterator[None]:
         """Expire and archive in short steps, unless some process began to within the interval."""
-        if not self.hot.local and self.cold is None:
+        if not self.hot.append(Write(_UPKEEP_TURN, interval), self._compacted).all():
             return
-        with self.hot.transaction() as transaction:
-            if transaction.read([_DUTY])[0]:
-                return
-            transaction.write([_DUTY], [b"1"], interval)
-        yield from self.hot.sweep()
+        yield from self.hot.sweep(self._compacted)
         if self.cold is not None:
-            yield from sessions.archive(self.hot, self.cold, self.declarations, time.time())
-            yield from self.cold.sweep()
+            yield from archive(self.hot, self.cold, self.declarations, time.time())
+            yield from self.cold.sweep(self._compacted)
 
     def close(self) -> None:
-        self.hot.close()
-        if self.cold is not None:
-            self.cold.close()
+        for store in filter(None, (self.hot, self.cold)):
+            store.close()
 
 
 def open_state(repository: Path, place: str | None = None, cold: str | None = None) -> State:
-    declarations = read_declarations(repository)
-    place = place or str(
-        (repository if repository.is_dir() else repository.parent) / DEFAULT_FOLDER
-    )
+    declarations, place = read_declarations(repository), state_place(repository, place)
     if cold and Path(cold).resolve() == Path(place).resolve():
         raise InputError("expected the cold state in another store than the state itself")
-    return State(declarations, open_store(place), open_store(cold) if cold else None)
+    hot = open_store(place, declarations)
+    return State(declarations, hot, open_store(cold, declarations) if cold else None)

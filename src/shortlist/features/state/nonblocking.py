@@ -6,6 +6,7 @@ import threading
 from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from time import monotonic
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from shortlist.errors import OverloadedError, ShortlistError, UnavailableError
 from shortlist.features.events.batch import Events, joined
 from shortlist.features.events.frames import MAX_EVENTS
-from shortlist.features.state.feature_state import TRANSACTION_EVENTS, State
+from shortlist.features.state.feature_state import WRITE_EVENTS, RowLog, State
 from shortlist.features.state.stores import Store
 from shortlist.inputs.frame import Array
 
@@ -24,33 +25,43 @@ _logger = logging.getLogger(__name__)
 
 
 class StateReader:
+    """Reads a remote store from threads, so that a slow one delays no other call."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._threads = ThreadPoolExecutor(_READERS, "feature-reads")
         self._failure: str | None = None
         self._probe: asyncio.Future[list[bytes] | None] | None = None
 
-    async def read(self, keys: Sequence[bytes], deadline: float) -> list[bytes] | None:
-        """None if the store is down or late. While it is down, one call at a time tries it."""
+    async def read(
+        self, queues: Sequence[bytes], counters: Sequence[bytes], deadline: float
+    ) -> list[bytes] | None:
+        """None if the store is down or late. While it is down, one call at a time tries it.
+
+        It needs no task, and for a local store it never waits.
+        """
         if self._store.local:
-            return self._read(keys)
+            return self._read(queues, counters)
         if self._failure and self._probe is not None and not self._probe.done():
             return None
-        pending = asyncio.get_running_loop().run_in_executor(self._threads, self._read, keys)
+        loop = asyncio.get_running_loop()
+        pending = loop.run_in_executor(self._threads, self._read, queues, counters)
         if self._failure:
-            self._probe, pending = pending, asyncio.shield(pending)
-        try:
-            return await asyncio.wait_for(pending, deadline - monotonic())
-        except TimeoutError:
-            return None
+            self._probe = pending
+        await asyncio.wait([pending], timeout=deadline - monotonic())
+        if pending.done():
+            return pending.result()
+        if pending is not self._probe:
+            pending.cancel()
+        return None
 
     @property
     def failure(self) -> str:
         return self._failure or "the feature store did not answer in time"
 
-    def _read(self, keys: Sequence[bytes]) -> list[bytes] | None:
+    def _read(self, queues: Sequence[bytes], counters: Sequence[bytes]) -> list[bytes] | None:
         try:
-            records = self._store.read(keys)
+            records = self._store.read(queues, counters)
         except UnavailableError as error:
             if self._failure is None:
                 _logger.warning("feature_store_down", extra={"fields": {"reason": str(error)}})
@@ -68,8 +79,8 @@ class StateReader:
 class EventWriter:
     """Batches that arrive while one is being written share the next commit."""
 
-    def __init__(self, state: State) -> None:
-        self._state = state
+    def __init__(self, state: State, log: RowLog | None) -> None:
+        self._record = partial(state.record, log=log)
         self._thread = ThreadPoolExecutor(1, "feature-writes")
         self._waiting: deque[tuple[Events, asyncio.Future[Array]]] = deque()
         self._count = 0
@@ -90,7 +101,7 @@ class EventWriter:
         while self._waiting:
             group = [self._waiting.popleft()]
             size = len(group[0][0])
-            while self._waiting and size + len(self._waiting[0][0]) <= TRANSACTION_EVENTS:
+            while self._waiting and size + len(self._waiting[0][0]) <= WRITE_EVENTS:
                 group.append(self._waiting.popleft())
                 size += len(group[-1][0])
             await self._commit([events for events, _ in group], [done for _, done in group])
@@ -99,7 +110,7 @@ class EventWriter:
     async def _commit(self, batches: list[Events], waiters: list["asyncio.Future[Array]"]) -> None:
         loop = asyncio.get_running_loop()
         try:
-            new = await loop.run_in_executor(self._thread, self._state.record, joined(batches))
+            new = await loop.run_in_executor(self._thread, self._record, joined(batches))
         except Exception as error:
             for done in waiters:
                 if not done.done():

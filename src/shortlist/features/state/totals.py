@@ -17,14 +17,14 @@ def window_totals(
     records: Sequence[bytes], series: Array, starts: Array, until: float | None = None
 ) -> Array:
     """A row for each series and start time, and in it the total of each record."""
-    found = np.zeros((len(series), len(records)), np.float32)
+    found = np.zeros((len(series), len(records)))
     data = np.frombuffer(b"".join(records), np.uint8)
     sizes = np.fromiter(map(len, records), np.int64, len(records))
     windows = np.array([series.astype(np.int32), starts // TICK], np.int64)
     last = _NEVER if until is None else int(until // TICK)
     places = address(data), address(sizes), address(windows), address(found)
     compiled(_emit).call(*places, len(records), len(series), last)
-    return found
+    return found.astype(np.float32)
 
 
 def _emit() -> Code:
@@ -37,12 +37,13 @@ def _emit() -> Code:
 
     def add_up(head: Value, end: Value, window: Value, record: Value) -> None:
         first = code.load(I64, windows + (count + window) * 8)
-        cell, total = Variable(end - _CELL), Variable(code.constant(F64, 0))
+        place = found + (window * records + record) * 8
+        cell, total = Variable(end - _CELL), Variable(code.load(F64, place))
         with code.as_long_as(lambda: (cell.value > head) & (mark(cell.value) + 1 > first)):
             amount = code.load(F32, cell.value + 4).to(F64)
             total.value += (mark(cell.value) - 1 < last).select(amount, 0)
             cell.value -= _CELL
-        code.store(total.value.to(F32), found + (window * records + record) * 4)
+        code.store(total.value, place)
 
     following = Variable(data)
     with code.loop(0, records) as record:

@@ -1,23 +1,20 @@
-"""Where records are kept. A store holds bytes by key and knows nothing of features."""
+"""Where records are kept. A record only grows by appending, so writers never wait for each other.
 
-import re
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
+A store knows that a key may belong to a user, and nothing of what a record means.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Protocol
 
-from shortlist.errors import InputError
+from shortlist.features.declarations import Declarations
+from shortlist.features.state.stores.writes import LogRows, Write
+from shortlist.inputs.frame import Array
+from shortlist.stores import open_valkey
+from shortlist.stores.places import is_url
 
-FORMAT = 1
-"""Of the keys and of all records under them."""
-
-
-class Transaction(Protocol):
-    def read(self, keys: Sequence[bytes]) -> list[bytes]:
-        """As `Store.read`. A key that this transaction has written may not be read."""
-
-    def write(self, keys: Sequence[bytes], values: Sequence[bytes], lifetime: float) -> None:
-        """The keys vanish `lifetime` seconds from now. An empty value removes its key."""
+Compact = Callable[[list[bytes], list[bytes]], list[bytes]]
+"""From keys and their records to shorter records that mean the same."""
 
 
 class Store(Protocol):
@@ -26,41 +23,49 @@ class Store(Protocol):
     local: bool
     """Whether a read is a look into memory, which never waits for a writer or a network."""
 
-    def read(self, keys: Sequence[bytes]) -> list[bytes]:
-        """The value of each key, all as of one moment, and empty where there is none."""
+    def read(self, queues: Sequence[bytes], counters: Sequence[bytes] = ()) -> list[bytes]:
+        """The record of each key, those of `queues` first, and empty where there is none."""
 
-    def transaction(self) -> AbstractContextManager[Transaction]:
-        """Runs alone among all writers. Its writes are kept all together or not at all."""
+    def append(self, write: Write, compact: Compact) -> Array:
+        """Appends the cells of the events whose ids are new, and says which those are.
 
-    def scan(self, prefix: bytes) -> Iterator[list[bytes]]:
-        """The keys that start with this, a few at a time. One may come twice, or have expired."""
+        After a failure or a crash, writing the events again leaves each cell appended once, and
+        each event's log row waiting once.
+        """
 
-    def sweep(self) -> Iterator[None]:
-        """Give back the room of expired keys, in short steps."""
+    def replace(
+        self, keys: Sequence[bytes], old: Sequence[bytes], new: Sequence[bytes], lifetime: float = 0
+    ) -> list[bool]:
+        """Puts `new` in place of `old` in each record that starts with it, and says in which.
+
+        Without a `lifetime` in seconds, a record keeps the one that it has.
+        """
+
+    def erase(self, user: int) -> None:
+        """Removes all records of the user with this code."""
+
+    def queues(self) -> Iterator[list[bytes]]:
+        """The keys of all session queues, a few at a time. One may come twice, or have expired."""
+
+    def unlogged(self, log: str, size: int) -> list[LogRows]:
+        """About `size` bytes of the oldest rows that wait for this event log."""
+
+    def logged(self, log: str, tokens: Sequence[bytes]) -> None:
+        """Drops the rows with these tokens, now that the log has them."""
+
+    def sweep(self, compact: Compact) -> Iterator[None]:
+        """Tidies up in short steps: frees what has expired, and finishes dead writers' work."""
 
     def close(self) -> None: ...
 
 
-def open_store(place: str) -> Store:
-    """A folder, or a URL of Valkey or Redis."""
-    scheme, found, _ = place.partition("://")
-    if not found:
-        if re.fullmatch(r"[^/]+:[0-9]+(/[0-9]+)?", place):
-            # As a folder, it would give each server a state of its own in silence.
-            raise InputError(
-                "expected a folder or a URL, found HOST:PORT; write redis:// before it, "
-                "or ./ if it is a folder"
-            )
-        from shortlist.features.state.stores.embedded import EmbeddedStore
-
-        return EmbeddedStore(Path(place))
-    if scheme not in ("redis", "rediss", "valkey", "valkeys", "unix"):
-        raise InputError(
-            f"expected a folder, or a URL with redis, rediss, valkey, valkeys or unix, "
-            f"found {scheme[:20]}://"
-        )
-    try:
+def open_store(place: str, declarations: Declarations) -> Store:
+    """A folder, or a URL of Valkey or Redis. State of format 1 is converted."""
+    if is_url(place):
+        nodes = open_valkey(place)
         from shortlist.features.state.stores.remote import RemoteStore
-    except ModuleNotFoundError:
-        raise InputError("a state URL needs `pip install 'shortlist[valkey]'`") from None
-    return RemoteStore(place)
+
+        return RemoteStore(nodes, declarations)
+    from shortlist.features.state.stores.embedded import EmbeddedStore
+
+    return EmbeddedStore(Path(place), declarations)

@@ -1,0 +1,1 @@
+"""Indexes past events on disk, so that replay and samples need little memory."""
