@@ -303,7 +303,7 @@ def test_a_log_replays_to_the_served_scores_and_joins_with_later_events(feed, tm
         client.score("feed", ids=[7], user="guest", context={"bid": 1})
         piped = client.rank("cascade", bids, ids=[7, 8, 9, 10], user=3)
         fresh = {"item_id": [1000], "quality": [0.8]}
-        client.score("feed", ids=[1000], items=fresh, context={"bid": 1, "author": 1})
+        client.score("feed", ids=[1000], user=4, items=fresh, context={"bid": 1, "author": 1})
 
     for number, layout in enumerate({file.name[:8] for file in (log / "feed/1").iterdir()}):
         scored = tmp_path / f"{number}.parquet"

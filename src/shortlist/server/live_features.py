@@ -8,12 +8,13 @@ from typing import Any
 from aiohttp import web
 
 from shortlist.errors import InputError, ShortlistError
+from shortlist.features.declarations import FEATURES_FILE, declare
 from shortlist.features.events.frames import check_size, event_frame
 from shortlist.features.item_attributes import as_catalog
 from shortlist.features.serving import messages
 from shortlist.features.serving.live import LiveFeatures
 from shortlist.features.serving.messages import Query, Receipt
-from shortlist.features.state.feature_state import open_state
+from shortlist.features.state.feature_state import open_state, state_at
 from shortlist.features.values import ItemAttributes
 from shortlist.inputs.frame import Array, Frame
 from shortlist.inputs.limits import check_candidates
@@ -23,6 +24,7 @@ from shortlist.server.grpc.methods import CallContext, Methods, Payload, Unary, 
 from shortlist.server.http.bodies import CORE, json_reply, parse_json, read_body, read_json
 from shortlist.server.http.guards import writes
 from shortlist.server.json_fields import check_keys, option
+from shortlist.server.process.workspace import Workspace
 from shortlist.server.settings import Settings
 from shortlist.v1 import features_pb2 as pb
 
@@ -114,8 +116,14 @@ def _json_query(body: dict[str, Any], max_candidates: int) -> Query:
     return messages.as_query(body.get("user"), ids, fields, body.get("at"), model, version)
 
 
-def open_live(settings: Settings) -> Live:
-    state, log = open_state(settings.path, settings.state, settings.cold_state), None
+def open_live(settings: Settings, work: Workspace | None = None) -> Live:
+    """On the declarations and the state that the server started with."""
+    if work is None or work.features is None:
+        state = open_state(settings.path, settings.state, settings.cold_state)
+    else:
+        declarations = declare(work.features, str(settings.path / FEATURES_FILE))
+        state = state_at(declarations, work.state, settings.cold_state)
+    log = None
     if settings.request_log is not None:
         from shortlist.features.logs.event_log import EventLog
 

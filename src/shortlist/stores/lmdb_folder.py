@@ -47,7 +47,7 @@ class LmdbFolder:
             raise self.failure(error) from None
 
     def failure(self, error: Exception) -> UnavailableError:
-        return UnavailableError(f"the state store {self.folder} failed: {error}")
+        return UnavailableError(f"the feature store {self.folder} failed: {error}")
 
     def close(self) -> None:
         self.environment.close()

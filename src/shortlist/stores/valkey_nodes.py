@@ -161,7 +161,7 @@ class ValkeyNodes:
 
     def _failure(self, reason: object) -> UnavailableError:
         self._checked = 0.0
-        return UnavailableError(f"the state store {self.name} failed: {reason}")
+        return UnavailableError(f"the feature store {self.name} failed: {reason}")
 
     def _routes(self, write: bool) -> list[Address | None]:
         """The primary of each slot."""
@@ -215,7 +215,7 @@ class ValkeyNodes:
             policy = memory.get("maxmemory_policy", "noeviction")
             if policy != "noeviction" and memory.get("maxmemory") != "0":
                 return (
-                    f"the state store {_spelled(address)} has maxmemory-policy {policy}, so it "
+                    f"the feature store {_spelled(address)} has maxmemory-policy {policy}, so it "
                     "would drop acknowledged data when full; set maxmemory-policy to noeviction"
                 )
         return None

@@ -113,7 +113,11 @@ class State:
 
 
 def open_state(repository: Path, place: str | None = None, cold: str | None = None) -> State:
-    declarations, place = read_declarations(repository), state_place(repository, place)
+    """The state that a server of this repository has, given the same --state and --cold-state."""
+    return state_at(read_declarations(repository), state_place(repository, place), cold)
+
+
+def state_at(declarations: Declarations, place: str, cold: str | None = None) -> State:
     if cold and Path(cold).resolve() == Path(place).resolve():
         raise InputError("expected the cold state in another store than the state itself")
     hot = open_store(place, declarations)

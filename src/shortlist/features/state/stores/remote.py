@@ -69,7 +69,7 @@ class RemoteStore:
             nodes.call(_FORMAT_KEY, "SET", _FORMAT_KEY, current, write=True)
         elif found != current:
             raise UnavailableError(
-                f"the state store {nodes.name} has format {found[:20].decode(errors='replace')}, "
+                f"the feature store {nodes.name} has format {found[:20].decode(errors='replace')}, "
                 f"and this version reads up to {FORMAT}; upgrade Shortlist"
             )
         self._checked = True
