@@ -35,6 +35,9 @@ spec:
           image: shortlist:0.1.0
           env:
             - {name: SHORTLIST_TOKEN_FILE, value: /secrets/tokens}
+            # For live features and changes to profiles, all replicas need one store:
+            # - name: SHORTLIST_STATE
+            #   valueFrom: {secretKeyRef: {name: shortlist-state, key: url}}
             # Calls keep arriving until every proxy has heard that the pod is stopping.
             - {name: SHORTLIST_DRAIN_DELAY, value: "5"}
             - {name: SHORTLIST_DRAIN_SECONDS, value: "20"}
