@@ -99,8 +99,8 @@ def swaps(bench: Bench) -> Iterator[Finding]:
     yield from _generator(summary)
 
 
-def overload(version: int, flags: list[str], bench: Bench) -> Iterator[Finding]:
-    with bench.serving(version, *flags) as (server, loader, _):
+def overload(version: int, bench: Bench) -> Iterator[Finding]:
+    with bench.serving(version) as (server, loader, _):
         peak = bench.peak(loader)
         light = Load(peak / 2, duration=bench.seconds / 2, warmup=0, deadline=DEADLINE)
         steady = summarise(loader.run(light))
@@ -149,6 +149,13 @@ def _generator(summary: Summary) -> Iterator[Finding]:
         yield Finding(f"the generator was the limit: {summary.generator_limit}", 1, at_most=0)
 
 
+def rollback(bench: Bench) -> Iterator[Finding]:
+    with bench.serving(TREES) as (server, loader, repository):
+        seconds = trials.roll_back(server, loader, bench.versions, repository, catboost_model())
+    what = "most seconds to roll back at full load, while another model compiles"
+    yield Finding(what, max(seconds), at_most=Settings.poll_seconds)
+
+
 def kill(bench: Bench) -> Iterator[Finding]:
     with bench.serving(NETWORK, workers=2) as (server, loader, _):
         killed = trials.kill_worker(server, loader)
@@ -181,9 +188,9 @@ def ratios(bench: Bench) -> Iterator[Finding]:
 
 TRIALS: dict[str, Callable[[Bench], Iterator[Finding]]] = {
     "swaps": swaps,
-    "overload-network": partial(overload, NETWORK, []),
-    "overload-trees": partial(overload, TREES, []),
-    "overload-trees-short-queue": partial(overload, TREES, ["--max-unread", "32"]),
+    "overload-network": partial(overload, NETWORK),
+    "overload-trees": partial(overload, TREES),
+    "rollback": rollback,
     "kill": kill,
     "sigterm": sigterm,
     "ratios": ratios,

@@ -20,7 +20,7 @@ from shortlist.inputs.frame import Array
 from shortlist.loadtest import GrpcTarget, Harness, Load, Run
 from shortlist.loadtest.samples import OK
 from shortlist.wire import RANKER
-from testkit.production_models import Versions
+from testkit.production_models import MODEL, Versions
 from testkit.servers import Server, resident_mb, wait_for
 
 CALLERS = 16
@@ -70,10 +70,39 @@ def harness(server: Server, versions: Versions) -> Harness:
 def switch(server: Server, versions: Versions, repository: Path, version: int) -> None:
     """Publish a version, wait until it serves, and delete the one before."""
     folder = versions.publish(repository, version)
-    with Client(server.address) as client:
-        wanted = str(version), "serving"
-        wait_for(lambda: wanted in [(v.version, v.state) for v in client.status().versions])
+    _await_state(server, MODEL, version, "serving")
     shutil.rmtree(folder.with_name(str(version - 1)))
+
+
+def roll_back(
+    server: Server, loader: Harness, versions: Versions, repository: Path, other: Path
+) -> list[float]:
+    """The seconds that each of several changes of `default` takes, while `other` compiles."""
+    seconds = []
+
+    def act() -> None:
+        (repository / "other/1").mkdir(parents=True)
+        shutil.copy(other, repository / "other/1")
+        for version in 1, 2, 1, 2, 1:
+            _await_state(server, "other", 1, "loading")
+            time.sleep(0.13 * len(seconds))  # So that each meets another phase of the polling.
+            start = time.monotonic()
+            (repository / MODEL / "routing.toml").write_text(f"default = {version}")
+            _await_state(server, MODEL, version, "serving")
+            seconds.append(time.monotonic() - start)
+
+    versions.publish(repository, 2)
+    _await_state(server, MODEL, 2, "serving")
+    loader.run(Load(concurrency=CALLERS, duration=_UNTIL_DONE, warmup=0, deadline=60), act)
+    return seconds
+
+
+def _await_state(server: Server, model: str, version: int, state: str) -> None:
+    wanted = model, str(version), state
+    with Client(server.address) as client:
+        wait_for(
+            lambda: wanted in [(v.model, v.version, v.state) for v in client.status().versions]
+        )
 
 
 def swap(
