@@ -1,10 +1,12 @@
 """Publishing, retiring and routing versions."""
 
+import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from threading import Event
 
+import numpy as np
 import psutil
 import pytest
 from numpy.testing import assert_allclose
@@ -224,3 +226,37 @@ def test_a_request_log_in_the_repository_is_not_taken_for_a_model(publish, tmp_p
         shortlist.Client(server.address) as client,
     ):
         assert [version.model for version in client.status().versions] == ["feed"]
+
+
+def test_the_servers_copies_share_the_tables_that_versions_have_in_common(ranker, tmp_path):
+    items = {"item_id": np.arange(300_000), "bm25": np.resize(ranker.x[:, 0], 300_000)}
+    first = shortlist.compile(ranker.path, tmp_path / "shop/1", items=items)
+    shutil.copytree(first, tmp_path / "shop/2")
+    with serve(tmp_path, "--poll-seconds", 0.05, "--keep-versions", 3) as server:
+        shutil.copytree(first, tmp_path / "shop/.3").rename(tmp_path / "shop/3")
+        wait_for(lambda: server.metric("shortlist_version", version="3", state="serving"))
+        copies = [file.stat() for file in server.log_file.parent.glob("*/*/bundle/items/*.bin")]
+        large = [copy for copy in copies if copy.st_size > 1 << 18]
+    assert large and {copy.st_nlink for copy in large} == {3}
+
+
+def test_folders_from_spark_and_mlflow_are_versions(model, ranker):
+    import lightgbm
+
+    options = {"verbose": -1, "num_threads": 1}
+    booster = lightgbm.train(options, lightgbm.Dataset(ranker.x, ranker.scores), 3)
+    signature = json.dumps([{"type": "float", "name": name} for name in ranker.names])
+    described = {"flavors": {"lightgbm": {"data": "model.lgb"}}, "signature": {"inputs": signature}}
+    for version, files in {
+        "2": {"part-00000-c000.txt": booster.model_to_string(), "_SUCCESS": ""},
+        "3": {"model.lgb": booster.model_to_string(), "MLmodel": json.dumps(described), "a": ""},
+    }.items():
+        (model.folder / version).mkdir()
+        for name, text in files.items():
+            (model.folder / version / name).write_text(text)
+    model.reaches("3", "serving")
+    model.reaches("2", "ready")
+    columns = dict(zip(ranker.names[::-1], ranker.x.T[::-1], strict=True))
+    for version, rows in (2, ranker.x), (3, columns):
+        found = model.client.score(model.folder.name, rows, version=version)
+        assert_allclose(found, booster.predict(ranker.x), atol=1e-6)

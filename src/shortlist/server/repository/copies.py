@@ -20,6 +20,7 @@ from shortlist.compiler.names import read_names
 from shortlist.errors import UnavailableError
 from shortlist.pipeline import PIPELINE_FILE, read_pipeline
 from shortlist.runtime.bundle import MANIFEST, copy_bundle, read_bundle
+from shortlist.runtime.bundle.sharing import link_equal
 from shortlist.schema import Schema
 from shortlist.server.process.workspace import Workspace
 from shortlist.server.repository.compiling import compile_apart
@@ -42,6 +43,8 @@ class Copies:
         self._work, self._names = work, names
         self._copying, self._compiling = Jobs[Path](ended), Jobs[Path](ended)
         self._reading = Jobs[Schema](ended)
+        self._kept: Collection[Source] = ()
+        self._sharing = threading.Lock()
         self._held: dict[Source, Mapping[str, BinaryIO]] = {}
 
     def find(self, source: Source) -> Path | None:
@@ -75,12 +78,12 @@ class Copies:
     def make(self, source: Source, most: int, *, urgent: bool, gently: bool) -> None:
         """Start on the copy, if that is due. Work done `gently` gives way to serving."""
         if self._copying.is_due(source) and self._compiling.is_due(source):
-            jobs = (
-                self._compiling
-                if source not in self._held and _needs_compiling(source)
-                else self._copying
-            )
-            jobs.start(source, partial(self._make, source, gently), most, urgent)
+            work = partial(self._make, source, gently)
+            if source not in self._held and _needs_compiling(source):
+                self._compiling.start(source, work, most, urgent)
+            else:
+                # At the start one at a time, so that a table that versions share is written once.
+                self._copying.start(source, work, most if gently else 1, urgent)
 
     def notice_losses(self, sources: Collection[Source]) -> None:
         """Something may have cleaned the temporary folder."""
@@ -93,13 +96,15 @@ class Copies:
 
     def keep_only(self, sources: Collection[Source], inspected: Collection[Source]) -> None:
         self._reading.keep_only(inspected)
-        for place in *self._copying.keep_only(sources), *self._compiling.keep_only(sources):
-            shutil.rmtree(place, ignore_errors=True)
+        ended = self._copying.keep_only(sources) + self._compiling.keep_only(sources)
+        if ended or sources != self._kept:
+            self._kept = sources
+            self.sweep(sources, "[!.]*/")
 
-    def sweep(self, sources: Collection[Source]) -> None:
-        """Remove what an earlier leader left."""
+    def sweep(self, sources: Collection[Source], pattern: str = "*/") -> None:
+        """Remove the other copies and, by default, the hidden folders of an earlier leader."""
         keys = {source.key for source in sources}
-        for place in self._work.folder.glob("*/"):
+        for place in self._work.folder.glob(pattern):
             if place.name not in keys:
                 shutil.rmtree(place, ignore_errors=True)
 
@@ -115,7 +120,7 @@ class Copies:
     def _read_schema(self, source: Source, job: Job[Schema]) -> Schema:
         if not _needs_compiling(source):
             return read_bundle(source.snapshot.path).schema
-        with tempfile.TemporaryDirectory(dir=self._work.folder) as folder:
+        with tempfile.TemporaryDirectory(prefix=".", dir=self._work.folder) as folder:
             _compile(source, Path(folder, _BUNDLE), None, job.unwanted)
             return read_bundle(Path(folder, _BUNDLE)).schema
 
@@ -126,7 +131,7 @@ class Copies:
         if gently:
             give_way()
         self._work.claim()
-        with replacing(place, durable=False) as new:
+        with ExitStack() as until_installed, replacing(place, durable=False) as new:
             new.mkdir()
             if held := self._held.get(source):
                 _restore(held, new)
@@ -136,9 +141,18 @@ class Copies:
                     self._fetch(source, new, job)
                 finally:
                     _check_unchanged(source)
+            until_installed.enter_context(self._sharing)
+            self._share(new)
             names = [str(file.relative_to(new)) for file in new.rglob("*") if file.is_file()]
             (new / _INVENTORY).write_text("\n".join(names))
         return place
+
+    def _share(self, new: Path) -> None:
+        """For what was compiled here, or copied at the same time as its equal."""
+        others = list(self._work.folder.glob("[!.]*/"))
+        for file in list(new.glob(f"{_BUNDLE}/*/*")):
+            if file.stat().st_nlink == 1:
+                link_equal(file, (other / file.relative_to(new) for other in others), file)
 
     def _fetch(self, source: Source, new: Path, job: Job[Path]) -> None:
         path, names = source.snapshot.path, read_names(self._names)

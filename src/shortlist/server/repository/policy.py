@@ -102,7 +102,7 @@ class Decision:
 
     def _source(self, name: str) -> Source:
         path, file = self._listing.versions[name], self._triton.file if self._triton else ""
-        file = file if file and os.path.isfile(path / file) else ""  # noqa: PTH113
+        file = file if file and os.access(path / file, os.F_OK) else ""
         return Source(self._model, name, self._observer.snapshot(path), file)
 
     def _get(self, name: str, *, start: bool = True) -> Source | None:

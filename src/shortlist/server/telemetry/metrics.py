@@ -46,7 +46,7 @@ class Metrics(Collector):
 
     def cpu_seconds(self) -> float:
         """Of the supervisor, the workers and the children that they have waited for."""
-        return process_metrics.usage().cpu_seconds
+        return process_metrics.usage(fine=True).cpu_seconds
 
     def collect(self) -> Iterator[Metric]:
         totals = dict(sorted(BOARD.totals().items()))

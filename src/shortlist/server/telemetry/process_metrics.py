@@ -31,14 +31,16 @@ def worker_pids() -> list[int]:
     return [int(total.values[0]) for total in totals if total.values[0]]
 
 
-def usage() -> Usage:
+def usage(*, fine: bool = False) -> Usage:
+    """A `fine` CPU time is exact for this worker, so another worker's next one may be less."""
     workers, cpu_seconds, memory = worker_pids(), 0.0, 0
     supervisor = [os.getppid()] if len(BOARD.pages) > 1 else []
     for pid in *workers, *supervisor:
         with suppress(psutil.Error):
             process = psutil.Process(pid)
             used = process.cpu_times()
-            cpu_seconds += time.process_time() if pid == os.getpid() else used.user + used.system
+            own = fine and pid == os.getpid()
+            cpu_seconds += time.process_time() if own else used.user + used.system
             cpu_seconds += used.children_user + used.children_system
             memory += process.memory_info().rss
     return Usage(len(workers), cpu_seconds, memory)
