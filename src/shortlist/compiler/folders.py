@@ -48,8 +48,8 @@ def model_in(folder: Path) -> ModelFile:
     try:
         if (folder / MLFLOW_FILE).is_file():
             found = _from_mlflow(folder)
-        elif metadata := _files(folder, "metadata/part-*"):
-            found = _from_spark(folder, json.loads(metadata[0].read_bytes()))
+        elif _files(folder, "metadata/part-*"):
+            found = _from_spark(folder, _metadata(folder))
         else:
             found = _only_model(folder)
     except OSError as error:
@@ -120,13 +120,24 @@ def _from_spark_pipeline(folder: Path) -> ModelFile:
             f"{folder} is a Spark pipeline that changes its inputs in {preview(others)}; give "
             f"the folder of its last stage, {stages[-1].name}, and send it what those stages make"
         )
-    return model_in(stages[-1])
+    model = model_in(stages[-1])
+    if len(stages) != 2:
+        return model
+    return replace(model, recorded_names=tuple(_options(_metadata(stages[0]))["inputCols"]))
+
+
+def _metadata(folder: Path) -> Any:
+    return json.loads(_files(folder, "metadata/part-*")[0].read_bytes())
+
+
+def _options(metadata: Mapping[str, Any]) -> dict[str, Any]:
+    return {**metadata.get("defaultParamMap", {}), **metadata.get("paramMap", {})}
 
 
 def _from_spark(folder: Path, metadata: Mapping[str, Any]) -> ModelFile:
     if (folder / "stages").is_dir():
         return _from_spark_pipeline(folder)
-    options = {**metadata.get("defaultParamMap", {}), **metadata.get("paramMap", {})}
+    options = _options(metadata)
     if str(options.get("missing", "nan")).lower() not in ("nan", "none"):
         raise ModelError(
             f"{folder} was trained with missing={options['missing']}, which the trees do not "
