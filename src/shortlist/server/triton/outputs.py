@@ -55,8 +55,8 @@ def _output(config: TritonConfig, tensor: ConfiguredTensor, result: Scores | Ran
             columns = columns.astype(np.float32) > config.threshold if one else columns.argmax(1)
         elif not shape and columns.shape[1] > 1:
             columns = columns.argmax(1)  # XGBoost's multi:softmax.
-    elif len(config.outputs) > 1 and _scores(config) != [tensor]:
-        columns = columns[:, _columns_of(tensor.name, result.outputs)]
+    elif (named := _columns_of(tensor.name, result.outputs)) or _scores(config) != [tensor]:
+        columns = columns[:, named]
     width = prod(columns.shape[1:])
     if width == 1 and shape == (2,):
         # A binary classifier's score is the probability of its second class.
