@@ -31,7 +31,8 @@ protos: .venv/.lint
 
 pins: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
-		--extra otel --extra ray --extra valkey --group test --group lint --group integration \
+		--extra kafka --extra otel --extra ray --extra text --extra valkey \
+		--group test --group lint --group integration \
 		--output-file constraints.txt pyproject.toml
 
 # Debian's python3 comes without pip for virtual environments, so say which package has it.
@@ -45,7 +46,7 @@ $(BIN)/uv:
 	touch $@
 
 .venv/.extras: .venv/.product
-	$(INSTALL) --editable ".[ray,otel,valkey]"
+	$(INSTALL) --editable ".[kafka,otel,ray,text,valkey]"
 	touch $@
 
 # pip, unlike uv, follows the system's settings for where to get PyTorch, such as a CPU-only build.
