@@ -139,12 +139,8 @@ def trial(
         key: _held(peer(source, work.users, work.items, live)) for key, peer in peers.items()
     }
     for kind, model in models.items():
-        model.verify()
+        model.verify()  # A server's steady state: every page of the table is mapped and checked.
         scorers[kind] = lambda user, ids, model=model: model.score(sent, ids=ids, user=user)
-        # A server's steady state: every page of the table is mapped.
-        for table in model.tables.values():
-            for values in table.tensors.arrays.values():
-                values.ravel()[::1024].sum()
     first = next(work.requests(given.candidates))
     for key, score in scorers.items():
         harness.check(score(*first), scorers["whole"](*first), 0.05 if key == "int8" else 1e-5)

@@ -1,5 +1,6 @@
 """Architectures that other people wrote, through both of PyTorch's exporters."""
 
+from dataclasses import replace
 from importlib.util import find_spec
 
 import numpy as np
@@ -10,6 +11,11 @@ from testkit.architectures import DEEPCTR, RECHUB, SMALL, export, packed
 from tests.support.networks import ById, assert_close, floats, whole
 
 torch = pytest.importorskip("torch")
+architectures_plain = pytest.importorskip("testkit.architectures_plain")
+PLAIN = architectures_plain.PLAIN
+PLAIN_WORK = {"transformer": 0.15, "ple": 0.8, "dcn": 0.8, "autoint": 0.9}
+PLAIN_WORK |= dict.fromkeys(["dlrm", "masknet", "fibinet"], 1)
+"""The most that may remain of the source's multiply-adds, at the small size."""
 
 MOST_WORK = {
     "two-tower": 33,
@@ -43,6 +49,28 @@ def test_architecture(tmp_path, name, dynamo):
     assert "as exported" not in net.facts["Stays online"]
     if name in MOST_WORK:
         assert net.remaining <= MOST_WORK[name]
+
+
+PLAIN_DYNAMO = ["dlrm", "transformer"]
+
+
+@pytest.mark.parametrize(
+    ("name", "dynamo"), [(name, False) for name in PLAIN] + [(n, True) for n in PLAIN_DYNAMO]
+)
+def test_plain_pytorch(tmp_path, name, dynamo):
+    size = replace(SMALL, content=0, history=20)
+    architectures_plain.export(name, size, path := tmp_path / "model.onnx", dynamo)
+    users, items = size.rows("user", 10), size.rows("item", 10)
+    del items["content"]
+    net, live = ById(path, tmp_path, users, items), size.rows("candidate", 40)
+    module, ids = architectures_plain.build(name, size), np.arange(40) % 10
+    for user in (0, 1, 2):
+        feed = {key: torch.from_numpy(v) for key, v in net.joined(user, ids, live).items()}
+        expected = module(feed).detach().numpy().squeeze()
+        assert_close(net.model.score(live, ids=ids, user=user), expected)
+    net.check(live)
+    assert "as exported" not in net.facts["Stays online"]
+    assert net.remaining < PLAIN_WORK[name.split("-")[0]] * net.exported
 
 
 class Ranker(torch.nn.Module):

@@ -1,4 +1,4 @@
-"""Every plan for a random graph gives the source's scores, without the help of a fall-back."""
+"""Every plan for a random graph is within 1e-5 of onnxruntime, without the help of a fall-back."""
 
 import os
 
@@ -7,12 +7,14 @@ import pytest
 
 from shortlist.compiler.network.analysis.network import analyse
 from shortlist.compiler.network.emit.assemble import assemble
+from shortlist.compiler.network.passes import split_scopes
 from shortlist.compiler.network.plan import plans
 from shortlist.compiler.network.source.reading import read_source
-from shortlist.compiler.network.verify import Reference
+from shortlist.compiler.network.verify import run
 from shortlist.compiler.profiles.roles import Roles
 from shortlist.inputs.tables import as_frame
-from tests.support.networks import Graph, floats
+from shortlist.runtime.network.engine import NetworkEngine
+from tests.support.networks import Graph, assert_close, floats, whole
 
 SIDE = 4
 
@@ -44,8 +46,37 @@ def step(g, rng, x, y):
         lambda: g.Softmax(x, axis=axis),
         lambda: g.Where(g.Less(g.constant(g.weights(SIDE)), 0.0), x, y),
         lambda: time_major(g, x),
+        lambda: g.LayerNormalization(x, g.weights(SIDE) + 1, g.weights(SIDE), epsilon=0.1),
+        lambda: g.Reshape(
+            g.layer(normalised(g, g.Flatten(g.Concat(x, y, axis=1))), 32, 16), square
+        ),
+        lambda: g.Sub(
+            x, getattr(g, rng.choice(["ReduceMax", "ReduceMin", "ReduceL2"]))(y, axes=[axis])
+        ),
+        lambda: g.Tanh(g.Einsum(x, g.weights(SIDE, SIDE), y, equation="...ij,jk,...lk->...il")),
+        lambda: g.Tanh(g.Einsum(x, y, equation="bij,bkl->bik")),
+        lambda: g.Transpose(
+            g.GatherND(g.Transpose(x, perm=[1, 2, 0]), rng.integers(SIDE, size=(SIDE, SIDE, 2))),
+            perm=[2, 0, 1],
+        ),
+        lambda: pairs(g, rng, g.Concat(x, y, axis=1)),
+        lambda: last_positions(g, g.Concat(x, y, axis=1)),
     ]
     return choices[rng.integers(len(choices))]()
+
+
+def normalised(g, x):
+    return g.LayerNormalization(x, g.weights(32) + 1, g.weights(32), epsilon=0.1)
+
+
+def pairs(g, rng, fields):
+    left, right = (g.Gather(fields, rng.integers(8, size=20), axis=1) for _ in range(2))
+    return g.Reshape(g.Tanh(g.layer(g.Flatten(g.Mul(left, right)), 80, 16)), [-1, SIDE, SIDE])
+
+
+def last_positions(g, x):
+    scores = g.MatMul(g.MatMul(x, g.weights(SIDE, SIDE) / 2), g.Transpose(x, perm=[0, 2, 1]))
+    return g.Slice(g.MatMul(g.Softmax(scores), x), [-SIDE], [9], [1])
 
 
 def time_major(g, x):
@@ -54,17 +85,24 @@ def time_major(g, x):
     return g.Transpose(g.Reshape(rows, [SIDE, -1, SIDE]), perm=[1, 0, 2])
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SHORTLIST_TEST_GRAPHS", 40))))
-def test_every_plan_is_right(seed):
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SHORTLIST_TEST_GRAPHS", 16))))
+def test_every_plan_is_right(seed, monkeypatch):
+    monkeypatch.setattr(split_scopes, "LEAST_WORK", 1 if seed % 2 else 512)
     g, rng = Graph(batch=1 if seed % 4 == 0 else "batch"), np.random.default_rng(seed)
-    pool = [g.input(name, SIDE, SIDE) for name in ("user", "item", "context", "candidate")]
+    names = ("user", "item", "context", "candidate")
+    pool = [g.input(name, SIDE, SIDE) for name in names]
     for _ in range(12):
         pool.append(step(g, rng, *map(str, rng.choice(pool, 2))))
-    x = g.Flatten(g.Concat(*pool[-3:], pool[3], axis=1))
-    users, items = (as_frame({name: floats(9, SIDE, SIDE)}) for name in ("user", "item"))
-    model = read_source(g.model(y=g.layer(x, 64, 2))).model
-    network = analyse(model, Roles(users, items, ("context",)))
+    source = g.model(y=g.layer(g.Flatten(g.Concat(*pool[-3:], pool[3], axis=1)), 64, 2))
+    users, items = (as_frame({name: floats(9, SIDE, SIDE)}) for name in names[:2])
+    network = analyse(read_source(source).model, Roles(users, items, ("context",)))
     assert network.rowwise, network.lifted.reasons
-    reference = Reference(model, network)
+    rows = {name: rng.standard_normal((40, SIDE, SIDE), np.float32) for name in names}
+    request = rows | {name: rows[name][[0] * 40] for name in ("user", "context")}
+    for value in source.graph.input:
+        value.type.tensor_type.shape.dim[0].dim_param = "batch"
+    cases = [(feed, whole(source, feed)) for feed in (rows, request)]
     for plan in plans(network, rewrite_anyway=True):
-        assert reference.error(assemble(network, plan, {})) < 1e-4, plan.title
+        engine = NetworkEngine(assemble(network, plan, {}))
+        for feed, expected in cases:
+            assert_close(run(engine, feed), expected)

@@ -100,6 +100,11 @@ class ById:
         return int(self.facts[f"Bytes per {scope}"].replace(",", ""))
 
     @property
+    def exported(self):
+        """The source's multiply-adds per candidate."""
+        return int(self.facts["Work saved"].split()[2].replace(",", ""))
+
+    @property
     def remaining(self):
         """Multiply-adds per candidate."""
         return int(self.facts["Work saved"].split("; ")[1].split()[0].replace(",", ""))
