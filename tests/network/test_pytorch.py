@@ -175,3 +175,36 @@ def test_nested_inputs_and_outputs_keep_their_names(tmp_path):
     assert model.schema.outputs == ("tasks_0", "tasks_1", "b_output")
     found = model.score({"pair_0": [1, 2], "pair_1": [3, 5]}, context={"age": 7, "b": 1})
     assert found.tolist() == [[4, 8, 4], [9, 18, 9]]
+
+
+class LastPosition(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gru = torch.nn.GRU(4, 16, batch_first=True)
+        self.wide = torch.nn.Conv1d(3, 5, 3, stride=2, padding=2, dilation=2)
+        self.head = torch.nn.Linear(5 * 9 + 9, 1)
+
+    def forward(self, history, length, item):
+        last = self.gru(history)[0][torch.arange(history.shape[0]), length - 1]
+        fields = torch.stack([last, item, last * item], 1)
+        pairs = (fields @ fields.transpose(1, 2)).triu(1)
+        windows = self.wide(torch.nn.functional.pad(fields, (1, 0), value=0.5))
+        return self.head(torch.cat([windows.flatten(1), pairs.flatten(1)], 1))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("dynamo", [False, True])
+def test_a_last_position_padding_and_a_convolution_are_split(tmp_path, dynamo):
+    users = {"history": floats(10, 3, 4), "length": np.arange(10) % 3 + 1}
+    items = {"item": floats(10, 16)}
+    rows, path = users | items, tmp_path / "model.onnx"
+    batch = {name: {0: "batch"} for name in rows}
+    options = {"dynamic_shapes" if dynamo else "dynamic_axes": batch, "dynamo": dynamo}
+    tensors = tuple(map(torch.from_numpy, rows.values()))
+    torch.onnx.export(LastPosition().eval(), tensors, path, input_names=[*rows], **options)
+    net = ById(path, tmp_path, users, items)
+    for user in range(3):
+        net.check(user=user)
+    assert not net.model.engine.mixes_rows
+    assert "Kernel" in net.facts
+    assert "as exported" not in net.facts["Stays online"]

@@ -1,29 +1,29 @@
 """From a network to a verified bundle.
 
-read_source    one tidy ONNX graph
+read_source    one tidy ONNX graph, against which every result is checked
 unpack_ranges  named inputs instead of a packed one
 analyse        traces it, and lifts what keeps rows apart to terms for one row
-plans          the algebra: fold_scales, regroup_sums, split_products
-assemble       chooses what to cache, and writes the offline and online graphs
+plans          the algebra: drop_unused, fold_scales, split_products, regroup_sums, split_scopes
+assemble       chooses what to cache, and writes the graphs and the kernel's program
 quantize       int8, if asked for
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
-import onnx_ir as ir
-
-from shortlist.compiler.network.analysis.network import analyse
+from shortlist.compiler.network.analysis.network import Network, analyse
 from shortlist.compiler.network.emit.assemble import assemble
 from shortlist.compiler.network.passes.quantize import quantize
-from shortlist.compiler.network.plan import plans
+from shortlist.compiler.network.plan import Plan, plans
 from shortlist.compiler.network.source.column_ranges import Ranges, unpack_ranges
-from shortlist.compiler.network.source.graphs import OLDEST_OPSET, opset
 from shortlist.compiler.network.source.reading import SourceGraph, read_source, working_copy
 from shortlist.compiler.network.verify import TOLERANCE, Reference
 from shortlist.compiler.profiles.roles import Roles
 from shortlist.errors import InputError, ModelError, ShortlistError
 from shortlist.inputs.frame import Frame
 from shortlist.runtime.bundle import Bundle
+from shortlist.runtime.network.sessions import summary
 
 
 def compile_network(
@@ -40,41 +40,53 @@ def compile_network(
         raise InputError("a sample is only used to calibrate int8; ask for int8, or leave it out")
     given = read_source(source, example_inputs)
     scattered = unpack_ranges(given.model, ranges) if ranges else None
-    notes: dict[str, str] = {}
-    # onnx's converter changes what some old operators compute, so the graph as given comes next.
-    if opset(given.model) < OLDEST_OPSET:
-        try:
-            return _compile(
-                given, working_copy(given.model, True), roles, scattered, int8, sample, {}
-            )
-        except ModelError as error:
-            notes[f"Rejected: an upgrade to opset {OLDEST_OPSET}"] = str(error)
-    return _compile(given, working_copy(given.model, False), roles, scattered, int8, sample, notes)
+    try:
+        found = _first_right(given, roles, scattered, int8, True, {})
+    except ModelError as error:
+        # onnx's converter changes what some old operators compute, for one.
+        notes = {"Rejected: an upgraded and simplified graph": str(error)}
+        found = _first_right(given, roles, scattered, int8, False, notes)
+    network, plan, reference, bundle = found
+    return quantize(network, plan, reference, sample) if int8 else bundle
 
 
-def _compile(
+def _first_right(
     given: SourceGraph,
-    model: ir.Model,
     roles: Roles,
     scattered: str | None,
     int8: bool,
-    sample: Frame | None,
+    edit: bool,
     notes: dict[str, str],
-) -> Bundle:
-    network = analyse(model, roles, given.classes)
-    reference = Reference(given.model, network)
-    network = replace(network, mixes_rows=reference.mixes_rows(), scattered=scattered)
-    for plan in plans(network, rewrite_anyway=int8):
-        bundle = assemble(network, plan, notes)
+) -> tuple[Network, Plan, Reference, Bundle]:
+    """Without `edit`, the graph keeps its opset and its loops."""
+    with _explained():
+        network = analyse(working_copy(given.model, edit), roles, given.classes, edit)
+        reference = Reference(given.model, network)
+        network = replace(network, mixes_rows=reference.mixes_rows(), scattered=scattered)
+        options = plans(network, rewrite_anyway=int8, algebra=edit)
+    for plan in options:
         try:
-            error = reference.error(bundle)
+            with _explained():
+                error = reference.error(bundle := assemble(network, plan, notes))
+            if error <= TOLERANCE:
+                return network, plan, reference, bundle
             problem = f"its scores differ from the source's by {error:.1e}"
         except ShortlistError as refusal:
-            error, problem = float("inf"), str(refusal)
-        if error <= TOLERANCE:
-            return quantize(network, plan, reference, sample) if int8 else bundle
+            problem = str(refusal)
         notes[f"Rejected: {plan.title}"] = problem
     raise ModelError(
         f"the compiled network is wrong: {problem}; export it in evaluation mode, with no "
         "random operator and a dynamic batch size"
     )
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    """A graph that trips a pass or a library is tried in a simpler way, or else refused."""
+    try:
+        yield
+    except ShortlistError:
+        raise
+    except Exception as error:
+        cause = f"{type(error).__name__}: {summary(error)}"
+        raise ModelError(f"cannot compile the network: {cause}; please report this") from error

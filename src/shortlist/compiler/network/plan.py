@@ -39,11 +39,11 @@ class Plan:
     """The estimate for one candidate, in the units of `costs.py`."""
 
 
-def plans(network: Network, rewrite_anyway: bool) -> list[Plan]:
+def plans(network: Network, rewrite_anyway: bool, algebra: bool = True) -> list[Plan]:
     cut = plain_cut(network)
     scoped = any(spec.scope != "candidate" for spec in network.schema.inputs)
     options = [_finished(network, cut, cut.terms)]
-    if scoped or rewrite_anyway or network.trace.single:
+    if algebra and (scoped or rewrite_anyway or network.trace.single):
         terms = regroup_sums(fold_scales(drop_unused(cut.terms)))
         terms = drop_unused(split_scopes(regroup_sums(split_products(terms))))
         options.insert(0, _finished(network, replace(cut, title=WITH_ALGEBRA), terms))

@@ -20,6 +20,7 @@ from shortlist.compiler.network.source.inline_branches import (
 )
 from shortlist.compiler.network.source.inputs import RE_EXPORT, Port, read_ports
 from shortlist.compiler.network.source.raw_outputs import add_raw_outputs
+from shortlist.compiler.network.source.row_positions import replace_row_positions
 from shortlist.compiler.network.terms.lift import Lifted, lift
 from shortlist.compiler.profiles.roles import Roles
 from shortlist.errors import ModelError
@@ -54,17 +55,20 @@ class Network:
         return all(value in self.lifted.terms for value in self.results)
 
 
-def analyse(model: ir.Model, roles: Roles, classes: tuple[str, ...] = ()) -> Network:
+def analyse(
+    model: ir.Model, roles: Roles, classes: tuple[str, ...] = (), edit: bool = True
+) -> Network:
+    """With `edit`, exporters' roundabout spellings are replaced by plain ones."""
     inline_constant_branches(model)
     ports = read_ports(model, roles)
     profiles = read_profiles(ports, roles)
     ports = pin_lengths(ports, profiles)
     source_cost = exported_cost(first := trace(model, ports), model.graph)
-    traced, lifted = _lifted(model, ports, first)
+    traced, lifted = _lifted(model, ports, first, edit)
     count = len(model.graph)
     raw = add_raw_outputs(model)
     if len(model.graph) > count:
-        traced, lifted = _lifted(model, ports, trace(model, ports))
+        traced, lifted = _lifted(model, ports, trace(model, ports), False)
     limits = find_limits(lifted.terms.values())
     if traced.longer is not None:
         lifted = lift_any_length(model, traced, lifted)
@@ -84,12 +88,19 @@ def analyse(model: ir.Model, roles: Roles, classes: tuple[str, ...] = ()) -> Net
     return network
 
 
-def _lifted(model: ir.Model, ports: Sequence[Port], traced: Trace) -> tuple[Trace, Lifted]:
+def _lifted(
+    model: ir.Model, ports: Sequence[Port], traced: Trace, edit: bool
+) -> tuple[Trace, Lifted]:
     """Each branch or loop that is replaced lets more of the graph be lifted."""
     while True:
         lifted = lift(model, traced, inputs_only=opset(model) < OLDEST_OPSET)
         if not inline_branches(model, traced, lifted):
-            if traced.longer is not None or not replace_embedding_bags(model, traced, lifted):
+            edits = (
+                (replace_embedding_bags, replace_row_positions)
+                if edit and traced.longer is None
+                else ()
+            )
+            if not any(replace_some(model, traced, lifted) for replace_some in edits):
                 return traced, lifted
             model.graph.sort()
             common.RemoveUnusedNodesPass()(model)

@@ -10,6 +10,7 @@ from shortlist.compiler.network.analysis.costs import GRAPH_ELEMENT, NODE
 from shortlist.compiler.network.analysis.trace import Trace
 from shortlist.compiler.network.source.embedding_tables import is_weight
 from shortlist.compiler.network.source.graphs import reads
+from shortlist.compiler.network.terms.lift_math import einsum_letters
 
 _FREE = {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Shape", "Size", "Dropout"}
 _PASSES = {"Softmax": 3, "LayerNormalization": 3, "Gelu": 3, "Erf": 3, "Where": 4, "Transpose": 2}
@@ -36,9 +37,7 @@ def node_cost(trace: Trace, node: ir.Node) -> float:
         return ITERATION
     size = sum(_elements(trace, value) for value in node.outputs if value.name)
     if products := exported_multiply_adds(trace, node):
-        stacked = node.op_type != "Gemm" and trace.tensors(inputs[1])[-1].ndim > 2
-        count = prod(trace.tensors(node.outputs[0])[-1].shape[:-2]) / trace.batches[-1]
-        return NODE + 1.15 * products + GRAPH_ELEMENT * size + SMALL_PRODUCT * count * stacked
+        return NODE + 1.15 * products + GRAPH_ELEMENT * size + SMALL_PRODUCT * _stack(trace, node)
     if node.op_type.startswith("Gather"):
         return NODE + GRAPH_ELEMENT * size + ROW * _elements(trace, inputs[1])
     if node.op_type not in ("Slice", "Expand") and not is_weight(inputs[0]):
@@ -46,12 +45,29 @@ def node_cost(trace: Trace, node: ir.Node) -> float:
     return NODE + GRAPH_ELEMENT * size * _PASSES.get(node.op_type, 1)
 
 
+def _stack(trace: Trace, node: ir.Node) -> float:
+    """How many products of its own the node starts for each candidate."""
+    last = list(reads(node))[-1]
+    if node.op_type == "MatMul" and trace.tensors(last)[-1].ndim > 2:
+        return prod(trace.tensors(node.outputs[0])[-1].shape[:-2]) / trace.batches[-1]
+    return node.op_type == "Conv" or (node.op_type == "Einsum" and not is_weight(last))
+
+
 def exported_multiply_adds(trace: Trace, node: ir.Node) -> int:
-    """Only matrix products are counted."""
-    left = node.inputs[0] if node.op_type in ("MatMul", "Gemm") else None
-    if left is None:
+    """Only matrix products are counted, also those inside convolutions and recurrent layers."""
+    if node.op_type not in ("MatMul", "Gemm", "Conv", "Einsum", "GRU", "LSTM", "RNN"):
         return 0
-    inner = trace.tensors(left)[-1].shape[0 if node.attributes.get_int("transA") else -1]
+    inputs = list(reads(node))
+    shapes = [trace.tensors(value)[-1].shape for value in inputs]
+    if node.op_type == "Einsum":
+        words, _ = einsum_letters(node, [len(shape) for shape in shapes])
+        sizes = dict(sorted(zip("".join(words), sum(shapes, ()), strict=True)))
+        return prod(sizes.values()) // trace.batches[-1]
+    if node.op_type in ("GRU", "LSTM", "RNN"):
+        steps = _elements(trace, inputs[0]) / shapes[0][-1]
+        return int(steps * (prod(shapes[1]) + prod(shapes[2])))
+    inner = shapes[0][0 if node.attributes.get_int("transA") else -1]
+    inner = prod(shapes[1][1:]) if node.op_type == "Conv" else inner
     return int(_elements(trace, node.outputs[0]) * inner)
 
 

@@ -12,6 +12,7 @@ from shortlist.compiler.network.kernel.matrices import (
     column_tiles,
     in_tiles,
     inner_passes,
+    rows_together,
     strides_of,
 )
 from shortlist.compiler.network.kernel.region import KernelRegion
@@ -26,6 +27,7 @@ from shortlist.runtime.network.kernel.program import (
     KernelStep,
     LoadStep,
     MapStep,
+    ProductKind,
     ProductStep,
     QuantizeStep,
     StoreStep,
@@ -155,11 +157,15 @@ class _Lowering:
         rows = np.pad(rows, ((0, 0), (0, 0), (0, -rows.shape[2] % 4)), "edge")
         size = rows.size // 4
         self._temporary.append(out := self._slots.take(size + 1))
-        self._steps.append(QuantizeStep(size, self._index(rows), out, grid.zero, 1 / grid.scale))
+        factors = np.pad(1 / grid.scales, (0, -len(grid.scales) % 4), "edge")
+        start = self._constant(np.broadcast_to(factors, rows.shape))
+        self._steps.append(QuantizeStep(size, self._index(rows), out, grid.zero, start))
         self._steps.append(StoreStep(1, self._index(np.array([out + size])), self._columns))
         self._columns += 1
         packed = out + positions((1, rows.shape[1], rows.shape[2] // 4))
-        return self._multiply(packed, CONSTANTS, term.data[None], "int8", grid)
+        return self._multiply(
+            packed, CONSTANTS, (term.data * grid.scales[:, None])[None], "int8", grid.zero
+        )
 
     def _product(self, term: Term) -> Array:
         """The left operand must be in slots, so the product may be done transposed."""
@@ -188,27 +194,23 @@ class _Lowering:
         return buffer, column + picked.reshape(index.shape)
 
     def _multiply(
-        self,
-        rows: Array,
-        buffer: int,
-        matrix: Array,
-        kind: str = "float",
-        grid: ByteRange | None = None,
+        self, rows: Array, buffer: int, matrix: Array, kind: ProductKind = "float", zero: int = 0
     ) -> Array:
         """[G, M, K] slots times [G, K, N]: the numbers for constants, and else their places."""
-        (count, each, inner), columns = rows.shape, matrix.shape[2]
+        wanted, columns = rows.shape[1], matrix.shape[2]
+        together = rows_together(wanted, columns, buffer == SLOTS)
+        rows = np.pad(rows, ((0, 0), (0, -wanted % together), (0, 0)), "edge")
+        count, each, inner = rows.shape
         out = self._slots.take(count * each * columns)
         for number, cut in enumerate([slice(0, inner)] if kind == "max" else inner_passes(inner)):
             part = matrix[:, cut]
-            if grid is not None:
-                part = as_bytes(matrix[0, 4 * cut.start : 4 * cut.stop], grid)[None]
+            if kind == "int8":
+                part = as_bytes(matrix[0, 4 * cut.start : 4 * cut.stop])[None]
             for first, tiles, tile in column_tiles(columns):
                 some = part[..., first : first + tiles * tile]
                 if buffer in (SLOTS, CONSTANTS):
-                    start = (self._index if buffer == SLOTS else self._constant)(
-                        in_tiles(some, tile)
-                    )
-                    starts = start + np.arange(count) * some[0].size
+                    pool = self._index if buffer == SLOTS else self._constant
+                    starts = pool(in_tiles(some, tile)) + np.arange(count) * some[0].size
                     strides, tile_stride = (tile, 1), some.shape[1] * tile
                 else:
                     starts, strides = some[:, 0, 0], strides_of(matrix) or (0, 0)
@@ -225,10 +227,11 @@ class _Lowering:
                     out=out + first,
                     out_stride=columns,
                     accumulate=number > 0,
-                    zero=grid.zero if grid else 0,
+                    zero=zero,
                     tile=tile,
                     column_stride=strides[1],
-                    kind=kind,  # type: ignore[arg-type]
+                    together=together,
+                    kind=kind,
                 )
                 self._steps.append(step)
-        return out + positions((count, each, columns))
+        return out + positions((count, each, columns))[:, :wanted]

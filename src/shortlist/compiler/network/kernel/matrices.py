@@ -13,11 +13,12 @@ LARGEST_WEIGHT = 63
 """Without VNNI, two products of a byte and a weight are added in 16 bits, and must fit."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ByteRange:
     """The fixed mapping of a layer's inputs to bytes."""
 
-    scale: float
+    scales: Array
+    """What one step of the byte is worth, for each input."""
     zero: int
 
 
@@ -32,6 +33,12 @@ def column_tiles(columns: int) -> list[tuple[int, int, int]]:
         width = WIDEST_TILE if columns > 48 else -(-columns // -(-columns // WIDEST_TILE))
         runs = [(0, columns // width, width), (columns // width * width, 1, columns % width)]
     return [run for run in runs if run[1] and run[2]]
+
+
+def rows_together(rows: int, columns: int, in_slots: bool) -> int:
+    """Rows share the loads of a matrix in slots, and hide the wait for a narrow product's sums."""
+    wanted = 4 if columns <= 3 else 2 if in_slots or columns <= 6 else 1
+    return max(count for count in (1, 2, 4) if count <= wanted and -rows % count <= rows // 8)
 
 
 def inner_passes(inner: int) -> list[slice]:
@@ -52,11 +59,10 @@ def strides_of(offsets: Array) -> tuple[int, int] | None:
     return (inner, column) if min(inner, column) >= 0 and (moved == even).all() else None
 
 
-def as_bytes(weights: Array, grid: ByteRange) -> Array:
+def as_bytes(weights: Array) -> Array:
     """From [K, N] floats to [K / 4 + 2, N] words: packed weights, their sums, and their scales."""
     steps = (np.abs(weights).max(axis=0) / LARGEST_WEIGHT).clip(1e-30)
     levels = np.pad(np.round(weights / steps).astype(np.int8), ((0, -len(weights) % 4), (0, 0)))
     packed = np.ascontiguousarray(levels.reshape(-1, 4, levels.shape[1]).swapaxes(1, 2))
     sums = levels.sum(axis=0, dtype=np.int32).view(np.float32)
-    scales = (steps * grid.scale).astype(np.float32)
-    return np.vstack([packed.view(np.float32)[..., 0], sums, scales])
+    return np.vstack([packed.view(np.float32)[..., 0], sums, steps.astype(np.float32)])

@@ -119,11 +119,16 @@ def _calibrate(network: Network, layers: Sequence[Term], rows: Rows) -> list[Byt
     runner = StageRunner(as_bundle(network, {}, files, {}), stage, feeds)
     batch = as_batch(rows)
     each = {feed.name: feed.read(batch) for feed in runner.feeds}
-    return [_grid(values) for values in runner.run(stage.outputs, batch.rows, each, {})]
+    found = runner.run(stage.outputs, batch.rows, each, {})
+    return [_grid(x.reshape(-1, len(layer.data))) for x, layer in zip(found, layers, strict=True)]
 
 
 def _grid(values: Array) -> ByteRange:
-    finite = values[np.isfinite(values)]
-    low, high = float(finite.min(initial=0)), float(finite.max(initial=0))
+    """An input that is larger than most gets coarser steps, and its weights share that loss."""
+    values = np.where(np.isfinite(values), values, 0).astype(np.float64)
+    sizes = np.abs(values).max(axis=0)
+    usual = np.median(sizes[sizes > 0]) if sizes.any() else 1
+    coarseness = np.sqrt(np.maximum(sizes / usual, 1))
+    low, high = (values / coarseness).min(initial=0), (values / coarseness).max(initial=0)
     scale = HEADROOM * (high - low) / 255 or 1.0
-    return ByteRange(scale, round(-HEADROOM * low / scale))
+    return ByteRange(scale * coarseness, round(-HEADROOM * low / scale))

@@ -20,6 +20,7 @@ from shortlist.compiler.network.terms.indices import squeezed
 from shortlist.compiler.network.terms.lift_axes import worked_axes
 from shortlist.compiler.network.terms.lift_math import RULES
 from shortlist.compiler.network.terms.lift_moves import MOVES, moved_indices
+from shortlist.compiler.network.terms.lift_windows import WINDOW_RULES
 from shortlist.compiler.network.terms.term import Term, Varies, make
 
 MIXES = "it mixes rows"
@@ -137,7 +138,14 @@ class Lifter:
         if name == "Gather" and node.inputs[0] in known:
             return {node.outputs[0]: self._lookup(node, args)}
         axes = self._batch_axes(node, args)
-        if name in RULES and outputs == [node.outputs[0]] and not self._across_one_row(node, args):
+        # A rule that reads along axes applies only where those are proved not to be the batch.
+        proved = axes is not None or name not in WINDOW_RULES
+        if (
+            name in RULES
+            and proved
+            and outputs == [node.outputs[0]]
+            and not self._across_one_row(node, args)
+        ):
             layout, dtype = self._result(node, outputs[0])
             if (term := RULES[name](node, args, dtype)) is not None:
                 return {outputs[0]: reshape(term, layout.shape)}

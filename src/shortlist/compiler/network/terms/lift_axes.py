@@ -45,6 +45,8 @@ def worked_axes(node: ir.Node, args: Sequence[Any], at: int) -> Collection[int] 
     if name in ("MatMul", "Gemm"):
         flipped = bool(node.attributes.get_int(("transA", "transB", "")[at]))
         return [] if at == 2 else [max(rank - 1 - (bool(at) != flipped), 0)]
+    if name == "GatherND":
+        return every[node.attributes.get_int("batch_dims", 0) :]
     if name == "Einsum":
         words, result = einsum_letters(node, [len(arg.shape) for arg in args])
         return [axis for axis, letter in enumerate(words[at]) if letter not in result]

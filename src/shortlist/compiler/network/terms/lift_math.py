@@ -19,6 +19,7 @@ from shortlist.compiler.network.terms.algebra import (
     transpose,
 )
 from shortlist.compiler.network.terms.lift_reductions import REDUCTION_RULES, Rule, summed
+from shortlist.compiler.network.terms.lift_windows import WINDOW_RULES
 from shortlist.compiler.network.terms.term import Operator, Term
 
 _ELEMENTWISE = """
@@ -175,6 +176,7 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(["Sum", "Min", "Max"], _variadic),
     **dict.fromkeys(["Cast", "CastLike"], _cast),
     **REDUCTION_RULES,
+    **WINDOW_RULES,
     "Pow": _power,
     "Clip": _clip,
     "Dropout": lambda _, args, __: None if args[2:] and args[2] and args[2].data.any() else args[0],

@@ -1,6 +1,6 @@
 """Emits the steps that work element by element: formulas, and the rounding of floats to bytes."""
 
-from shortlist.runtime.kernels.code import F32, I32, Code, Variable
+from shortlist.runtime.kernels.code import F32, Code, Variable
 from shortlist.runtime.network.kernel.frame import StepCode
 from shortlist.runtime.network.kernel.functions import (
     FUNCTIONS,
@@ -8,7 +8,7 @@ from shortlist.runtime.network.kernel.functions import (
     bits,
     multiply_add,
 )
-from shortlist.runtime.network.kernel.program import Instruction
+from shortlist.runtime.network.kernel.program import CONSTANTS, Instruction
 from shortlist.runtime.network.kernel.target import KernelTarget
 
 
@@ -41,8 +41,8 @@ def emit_map(
 def emit_quantize(target: KernelTarget) -> Code:
     """A byte that does not fit spoils its neighbours too, but its candidate is scored again."""
     code = StepCode("network_quantize", target, 5)
-    size, index, out, zero, inverse_scale = code.fields
-    factor = inverse_scale.to(I32).view(F32).splat(target.lanes)
+    size, index, out, zero, first_factor = code.fields
+    factors = code.buffer(size.like(CONSTANTS))[0] + first_factor * 4
     offset = zero.to(F32).splat(target.lanes) + ROUNDER
     origin = bits(offset.like(ROUNDER))
     seen = Variable(origin.like(0))
@@ -50,10 +50,11 @@ def emit_quantize(target: KernelTarget) -> Code:
         packed = origin.like(0x01010101 * target.byte_offset - 2**32 * bool(target.byte_offset))
         for byte in range(4):
             slot = code.slot(code.entry(code.indices + (index + at * 4 + byte) * 4))
+            factor = code.load(F32, factors + (at * 4 + byte) * 4).splat(target.lanes)
             # Any bit above the eighth shows a value out of range, an infinity or a NaN.
             level = bits(multiply_add(code.load(code.floats, slot), factor, offset)) ^ origin
             seen.value |= level
             packed ^= level << 8 * byte
         code.store(packed, code.slot(out + at))
-    code.store((seen.value >> 8).differs(0).select(factor.like(1), 0), code.slot(out + size))
+    code.store((seen.value >> 8).differs(0).select(offset.like(1), 0), code.slot(out + size))
     return code

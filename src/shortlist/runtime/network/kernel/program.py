@@ -15,6 +15,7 @@ INDICES_ARRAY, CONSTANTS_ARRAY = "kernel:indices", "kernel:constants"
 """The names of the bundle's arrays: of int32, and of float32."""
 WIDEST_TILE = 12
 
+ProductKind = Literal["float", "int8", "max"]
 Count = Annotated[int, Field(ge=1, lt=2**28)]
 Offset = Annotated[int, Field(ge=0, lt=2**30)]
 
@@ -90,7 +91,9 @@ class ProductStep:
     zero: Offset
     tile: Annotated[int, Field(ge=1, le=WIDEST_TILE)]
     column_stride: Annotated[int, Field(ge=0, lt=2**24)]
-    kind: Literal["float", "int8", "max"]
+    together: Annotated[int, Field(ge=1, le=4)]
+    """The rows that are computed at once, with the first one's matrix."""
+    kind: ProductKind
 
 
 @dataclass(frozen=True)
@@ -101,7 +104,8 @@ class QuantizeStep:
     index: Offset
     out: Offset
     zero: Offset
-    inverse_scale: float
+    factors: Offset
+    """Where the constants hold, for each slot read, the byte's steps in a unit."""
     kind: Literal["quantize"] = "quantize"
 
 

@@ -20,10 +20,8 @@ from shortlist.runtime.network.kernel.program import (
     KernelProgram,
     KernelSettings,
     KernelStep,
-    LoadStep,
     MapStep,
-    QuantizeStep,
-    StoreStep,
+    ProductStep,
 )
 from shortlist.runtime.network.kernel.target import host_target
 from shortlist.runtime.network.kernel.transfers import emit_load, emit_store
@@ -31,6 +29,7 @@ from shortlist.runtime.network.kernel.validation import validate
 from shortlist.runtime.network.sessions import open_session
 
 _FLOAT, _INTEGER = np.dtype(np.float32), np.dtype(np.int64)
+_PLAIN = {"load": emit_load, "store": emit_store, "quantize": emit_quantize}
 _thread = threading.local()
 
 
@@ -108,13 +107,12 @@ def _lowered(step: KernelStep) -> tuple[Emitter, tuple[object, ...], Sequence[in
         in_slots = tuple(buffer == SLOTS for buffer in step.buffers)
         fields = (step.size, step.out, *step.buffers, *step.indexes)
         return emit_map, (in_slots, step.formula), fields
-    if isinstance(step, QuantizeStep):
-        scale = int(np.float32(step.inverse_scale).view(np.int32))
-        return emit_quantize, (), (*astuple(step)[:4], scale)
-    if isinstance(step, LoadStep | StoreStep):
-        return emit_load if isinstance(step, LoadStep) else emit_store, (), astuple(step)[:-1]
-    variant = step.kind, step.tile, step.column_stride, step.buffer == SLOTS
-    return products.emit_product, variant, astuple(step)[: products.WORDS]
+    if isinstance(step, ProductStep):
+        shape = products.ProductShape(
+            step.kind, step.together, step.tile, step.column_stride, step.buffer == SLOTS
+        )
+        return products.emit_product, (shape,), astuple(step)[: products.WORDS]
+    return _PLAIN[step.kind], (), astuple(step)[:-1]
 
 
 def _array(bundle: Bundle, name: str, dtype: type) -> Array:

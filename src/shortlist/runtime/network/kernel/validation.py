@@ -6,6 +6,7 @@ from shortlist.errors import ModelError
 from shortlist.inputs.frame import Array
 from shortlist.runtime.network.kernel.functions import FUNCTIONS
 from shortlist.runtime.network.kernel.program import (
+    CONSTANTS,
     FIRST_SOURCE,
     SLOTS,
     KernelProgram,
@@ -53,7 +54,12 @@ class _Bounds:
             fits = step.column + step.width <= self._program.columns
             return fits and self._below(step.index, step.width, slots)
         if isinstance(step, QuantizeStep):
-            return step.out + step.size < slots and self._below(step.index, 4 * step.size, slots)
+            fits = step.factors + 4 * step.size <= self._sizes[CONSTANTS]
+            return (
+                fits
+                and step.out + step.size < slots
+                and self._below(step.index, 4 * step.size, slots)
+            )
         return self._map(step) if isinstance(step, MapStep) else self._product(step)
 
     def _below(self, index: int, count: int, limit: int) -> bool:
@@ -79,11 +85,15 @@ class _Bounds:
         reach = (step.inner - 1 + 2 * (step.kind == "int8")) * step.inner_stride
         reach += (step.tiles - 1) * step.tile_stride + (step.tile - 1) * step.column_stride
         size = len(self._indices) if step.buffer == SLOTS else self._sizes.get(step.buffer, 0)
-        if end > slots or not self._below(step.index, step.rows * step.inner, slots):
+        if (
+            end > slots
+            or step.rows % step.together
+            or not self._below(step.index, step.rows * step.inner, slots)
+        ):
             return False
         if not self._below(step.starts_index, step.rows, size - reach):
             return False
-        if step.buffer != SLOTS or step.kind == "max":
+        if step.buffer != SLOTS:
             return True
         starts = set(self._indices[step.starts_index :][: step.rows].tolist())
         return step.kind == "float" and all(self._below(at, reach + 1, slots) for at in starts)
