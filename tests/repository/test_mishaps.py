@@ -55,9 +55,11 @@ def test_an_empty_repository_changes_nothing_even_for_new_workers(rolled_back):
     # It comes back piece by piece, the routing last.
     routing = (away / model.folder.name / "routing.toml").rename(away.with_name("routing"))
     away.rename(root)
-    holds(model, ("1", 1), REMOVAL_SECONDS / 4)
+    for piece in range(8):
+        (model.folder / "notes.md").write_text(str(piece))
+        holds(model, ("1", 1), REMOVAL_SECONDS / 4)
     routing.rename(model.folder / "routing.toml")
-    holds(model, ("1", 1), LONGER)
+    holds(model, ("1", 1), REMOVAL_SECONDS / 4)
 
 
 def test_a_truncated_or_mistyped_routing_file_undoes_no_rollback(rolled_back, publish):

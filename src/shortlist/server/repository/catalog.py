@@ -1,6 +1,6 @@
 """The versions that are being served. A swap replaces the whole catalog, and changes none."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 from shortlist.errors import ModelError, NotFoundError, ShortlistError, preview
@@ -9,7 +9,7 @@ from shortlist.results import Scorer
 from shortlist.runtime.model import Model
 from shortlist.schema import Description, Id
 from shortlist.server.admission.costs import Costs
-from shortlist.server.repository.plan import Source, VersionStatus
+from shortlist.server.repository.plan import Plan, Source, VersionStatus
 from shortlist.server.repository.routing import Routing, in_order
 from shortlist.server.telemetry.meters import Meter
 from shortlist.server.triton.config import TritonConfig
@@ -52,6 +52,25 @@ class Route:
 @dataclass(frozen=True)
 class Catalog:
     routes: Mapping[str, Route]
+
+    def under(
+        self, plan: Plan, loaded: Callable[[Source], Version | None]
+    ) -> tuple["Catalog", list[Source]]:
+        """The catalog that follows this one, and the versions that it would need loaded.
+
+        A model with such a version keeps the route that it has.
+        """
+        routes, missing = {}, []
+        for name, model in plan.models.items():
+            versions = {key: found for key, s in model.served.items() if (found := loaded(s))}
+            if absent := [source for key, source in model.served.items() if key not in versions]:
+                missing += absent
+                if name in self.routes:
+                    routes[name] = self.routes[name]
+            elif model.default:
+                default, triton = versions[model.default], model.triton_file.value
+                routes[name] = Route(versions, model.routing, default, triton)
+        return (self if routes == self.routes else Catalog(routes)), missing
 
     def route(self, model: str) -> Route:
         found = self.routes.get(model)

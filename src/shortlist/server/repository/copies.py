@@ -18,7 +18,7 @@ from typing import BinaryIO
 from shortlist.compiler.folders import NAMES_FILE
 from shortlist.compiler.names import read_names
 from shortlist.errors import UnavailableError
-from shortlist.pipeline import PIPELINE_FILE, read_pipeline
+from shortlist.pipeline import PIPELINE_FILE
 from shortlist.runtime.bundle import MANIFEST, copy_bundle, read_bundle
 from shortlist.runtime.bundle.sharing import link_equal
 from shortlist.schema import Schema
@@ -161,7 +161,6 @@ class Copies:
             if names:
                 (new / NAMES).write_text(json.dumps(names))
         elif (path / PIPELINE_FILE).exists():
-            read_pipeline(path / PIPELINE_FILE)
             shutil.copyfile(path / PIPELINE_FILE, new / PIPELINE_FILE)
         else:
             _compile(source, new / _BUNDLE, names, job.unwanted)

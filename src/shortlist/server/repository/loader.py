@@ -15,7 +15,7 @@ from shortlist.pipeline import PIPELINE_FILE, Pipeline, read_pipeline
 from shortlist.results import Scorer
 from shortlist.runtime.bundle import read_bundle
 from shortlist.runtime.model import Model
-from shortlist.schema import Description
+from shortlist.schema import Description, Input
 from shortlist.server.admission.costs import Costs
 from shortlist.server.repository.catalog import Catalog, Version
 from shortlist.server.repository.copies import NAMES, Copies
@@ -37,10 +37,12 @@ Members = tuple[tuple[str, str], ...]
 
 @dataclass(frozen=True)
 class Hooks:
-    """What the rest of the server does to a version before it serves. Either may refuse it."""
+    """What the rest of the server does to a version before it serves. A call may refuse it."""
 
     check: Callable[[Scorer], None]
     follow: Callable[[Model], None]
+    rule_inputs: tuple[Input, ...]
+    """The live features that a pipeline's rules can read."""
 
 
 class Loader:
@@ -69,6 +71,9 @@ class Loader:
         if self.jobs.is_due(source) and (copy := self._copies.find(source)):
             work = partial(self._load, source, copy, catalog, served, not urgent)
             self.jobs.start(source, work, _AT_ONCE, urgent)
+
+    def loaded(self, source: Source) -> Version | None:
+        return self.jobs.get(source).result
 
     def is_outdated(self, pipeline: Source, catalog: Catalog) -> bool:
         """Whether what is served has changed since the pipeline's last failure."""
@@ -116,15 +121,16 @@ class Loader:
         return replace(version, meter=Meter(source.model, source.version))
 
     def _open(self, source: Source, copy: Path) -> Model | Pipeline:
-        if copy.name == PIPELINE_FILE:
-            return read_pipeline(copy)
         try:
+            if copy.name == PIPELINE_FILE:
+                return read_pipeline(copy, self._hooks.rule_inputs)
             names = copy.with_name(NAMES)
             bundle = load(copy, names=names).bundle if names.exists() else read_bundle(copy)
             model = WatchedModel(bundle) if self._watches else Model(bundle)
             model.verify()
         except ModelError as error:
-            raise ModelError(str(error).replace(str(copy), str(source.snapshot.path))) from error
+            shown = source.snapshot.path / (copy.name if copy.name == PIPELINE_FILE else "")
+            raise ModelError(str(error).replace(str(copy), str(shown))) from error
         self._hooks.follow(model)
         return model
 

@@ -37,9 +37,14 @@ class Observer:
         self._since: dict[Hashable, float] = {}
         self._snapshots: dict[Path, Snapshot] = {}
         self._now, self._trusting = 0.0, False
+        self._refilling: Path | None = None
+        self._expecting = False
 
     def look_again(self, *, trusting: bool) -> None:
         """A `trusting` look takes everything as it finds it."""
+        if self._refilling and not self._expecting:
+            self._refilling = None
+        self._expecting = False
         self._earlier, self._since, self._snapshots = self._since, {}, {}
         self._now, self._trusting, self.next_look = time.monotonic(), trusting, math.inf
 
@@ -55,7 +60,14 @@ class Observer:
 
     def removed(self, *what: str) -> bool:
         """Whether something that this look misses has been missing for long enough to be meant."""
-        return self._lasted(what, self._removal_seconds)
+        progress = self._refilling and self.snapshot(self._refilling)
+        meant = self._lasted((what, progress), self._removal_seconds)
+        self._expecting |= not meant
+        return meant
+
+    def await_refill(self, folder: Path) -> None:
+        """After it was found empty, nothing counts as removed while files still arrive in it."""
+        self._refilling, self._expecting = folder, True
 
     def follow(self, last: LastGood[T], path: Path, read: Callable[[Path], T]) -> LastGood[T]:
         """A file that is being written, or that is wrong, leaves the last good one in force."""

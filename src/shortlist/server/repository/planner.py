@@ -8,12 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from shortlist.errors import ModelError
+from shortlist.errors import InputError, ModelError
 from shortlist.pipeline import PIPELINE_FILE
 from shortlist.schema import Schema
 from shortlist.server.repository.catalog import Catalog
 from shortlist.server.repository.copies import Copies
-from shortlist.server.repository.listing import Listing, loose_models, scan
+from shortlist.server.repository.listing import Listing, is_lone_model, loose_models, scan
 from shortlist.server.repository.loader import Loader
 from shortlist.server.repository.observer import LastGood, Observer
 from shortlist.server.repository.plan import ModelPlan, Plan, Source, WorkerReport
@@ -58,6 +58,9 @@ class Planner:
         self._adopt(plan)
         self.observer.look_again(trusting=not plan.started)
         listings = self._scan()
+        served = [listings.get(name) for name, model in plan.models.items() if model.default]
+        if not any(served) or any(listing and not listing.versions for listing in served):
+            self.observer.await_refill(self._settings.path)
         if any(listing.versions for listing in listings.values()):
             gone = filter(self.observer.removed, plan.models.keys() - listings.keys())
             for name in list(gone):
@@ -132,6 +135,10 @@ class Planner:
                 raise ModelError(reason) from None
             self._note("repository_unreadable", reason=reason)
             return {}
+        if self._settings.names and not (self._plan.started or is_lone_model(path)):
+            raise InputError(
+                "--names is for a lone model; put a names.txt beside each model's file"
+            )
         # A request log inside the repository has the look of a model, but is none.
         if log is not None and log.resolve().parent == path.resolve():
             listings.pop(log.resolve().name, None)

@@ -170,6 +170,8 @@ class Decision:
             if not objection:
                 return source
             self._reasons[source.version] = objection
+            if source.version == before.default:
+                break  # It was overwritten, and goes on with its earlier content.
         return None
 
     def _established(self) -> tuple[Source | None, bool]:

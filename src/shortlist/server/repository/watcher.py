@@ -6,13 +6,13 @@ import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
 
-from shortlist.errors import InputError, ModelError
+from shortlist.errors import ModelError
 from shortlist.results import Scorer
 from shortlist.runtime.model import Model
+from shortlist.schema import Input
 from shortlist.server.process.workspace import Workspace
-from shortlist.server.repository.catalog import Catalog, Route
+from shortlist.server.repository.catalog import Catalog
 from shortlist.server.repository.copies import Copies
-from shortlist.server.repository.listing import is_lone_model
 from shortlist.server.repository.loader import Hooks, Loader
 from shortlist.server.repository.plan import Plan, Source, VersionStatus, WorkerReport
 from shortlist.server.repository.planner import Planner
@@ -163,22 +163,10 @@ class Repository:
         return self.catalog
 
     def _adopt(self) -> Catalog:
-        """Route by the plan. A model with a version that is not loaded here keeps its route."""
         with self._adopting:
-            changes, routes, missing = self._changes[0], {}, []
-            for name, model in self._plan().models.items():
-                found = {key: self._loader.jobs.get(s).result for key, s in model.served.items()}
-                versions = {key: version for key, version in found.items() if version}
-                if absent := [model.served[key] for key in found.keys() - versions.keys()]:
-                    missing += absent
-                    if name in self._catalog.routes:
-                        routes[name] = self._catalog.routes[name]
-                elif model.default:
-                    default, triton = versions[model.default], model.triton_file.value
-                    routes[name] = Route(versions, model.routing, default, triton)
-            if routes != self._catalog.routes:
-                self._catalog = Catalog(routes)
-            self._adopted, self._missing = changes, missing
+            changes = self._changes[0]
+            self._catalog, self._missing = self._catalog.under(self._plan(), self._loader.loaded)
+            self._adopted = changes
             return self._catalog
 
     def _why_missing(self, source: Source) -> str:
@@ -194,6 +182,7 @@ def open_repository(
     check: Callable[[Scorer], None] = lambda _: None,
     provided: Collection[str] = (),
     follow: Callable[[Model], None] = lambda _: None,
+    rule_inputs: tuple[Input, ...] = (),
 ) -> Repository:
     """Load what is to be served, before the worker listens.
 
@@ -201,11 +190,8 @@ def open_repository(
         check: Called on each version before it serves. It refuses one by raising.
         provided: The inputs that live features fill.
         follow: Called on each model once it is verified, to apply changes to its profiles.
+        rule_inputs: The live features that a pipeline's rules can read.
     """
-    if settings.names and not is_lone_model(settings.path):
-        raise InputError(
-            "--names is for a lone model; in a repository, put a names.txt beside the model's file"
-        )
-    repository = Repository(settings, work, Hooks(check, follow), provided)
+    repository = Repository(settings, work, Hooks(check, follow, rule_inputs), provided)
     repository.open()
     return repository
