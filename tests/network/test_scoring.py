@@ -1,6 +1,7 @@
 """A compiled network as its callers use it."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -8,7 +9,7 @@ import pytest
 
 import shortlist
 from shortlist.errors import InputError
-from shortlist.runtime.network.program import AttentionProgram, AttentionStep
+from shortlist.runtime.network.attention_format1.program import AttentionProgram, AttentionStep
 from tests.support.networks import ById, Graph, assert_close, floats, table, whole
 
 USERS = {"u": floats(10, 40), "country": np.arange(10)}
@@ -114,3 +115,11 @@ def test_a_kernel_program_that_reads_too_far_is_refused(change):
     assert AttentionProgram(2, 3, 6, (row, dense), (1,))
     with pytest.raises(ValueError, match="step"):
         AttentionProgram(2, 3, 6, (row, replace(dense, **change)), (1,))
+
+
+def test_an_attention_kernel_that_the_first_release_compiled_still_runs():
+    folder = Path(__file__).parent / "format1"
+    model, items, history = shortlist.load(folder / "attention"), floats(20, 4), np.arange(12)
+    assert "Attention" in model.engine.describe()
+    expected = whole(folder / "source.onnx", {"i": items, "history": np.tile(history, (20, 1))})
+    assert_close(model.score({"i": items}, context={"history": history}), expected)

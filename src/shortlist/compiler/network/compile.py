@@ -15,10 +15,10 @@ from dataclasses import replace
 from shortlist.compiler.network.analysis.network import Network, analyse
 from shortlist.compiler.network.emit.assemble import assemble
 from shortlist.compiler.network.passes.quantize import quantize
-from shortlist.compiler.network.plan import Plan, plans
+from shortlist.compiler.network.plan import NetworkPlan, plans
 from shortlist.compiler.network.source.column_ranges import Ranges, unpack_ranges
 from shortlist.compiler.network.source.reading import SourceGraph, read_source, working_copy
-from shortlist.compiler.network.verify import TOLERANCE, Reference
+from shortlist.compiler.network.verify import TOLERANCE, SourceScores
 from shortlist.compiler.profiles.roles import Roles
 from shortlist.errors import InputError, ModelError, ShortlistError
 from shortlist.inputs.frame import Frame
@@ -57,11 +57,11 @@ def _first_right(
     int8: bool,
     edit: bool,
     notes: dict[str, str],
-) -> tuple[Network, Plan, Reference, Bundle]:
+) -> tuple[Network, NetworkPlan, SourceScores, Bundle]:
     """Without `edit`, the graph keeps its opset and its loops."""
     with _explained():
         network = analyse(working_copy(given.model, edit), roles, given.classes, edit)
-        reference = Reference(given.model, network)
+        reference = SourceScores(given.model, network)
         network = replace(network, mixes_rows=reference.mixes_rows(), scattered=scattered)
         options = plans(network, rewrite_anyway=int8, algebra=edit)
     for plan in options:

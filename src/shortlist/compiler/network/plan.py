@@ -24,7 +24,7 @@ WORTHWHILE = 0.9
 
 
 @dataclass(frozen=True)
-class Plan:
+class NetworkPlan:
     title: str
     values: Sequence[ir.Value]
     """The source's values that terms stand for: results, and what `nodes` read."""
@@ -39,7 +39,7 @@ class Plan:
     """The estimate for one candidate, in the units of `costs.py`."""
 
 
-def plans(network: Network, rewrite_anyway: bool, algebra: bool = True) -> list[Plan]:
+def plans(network: Network, rewrite_anyway: bool, algebra: bool = True) -> list[NetworkPlan]:
     cut = plain_cut(network)
     scoped = any(spec.scope != "candidate" for spec in network.schema.inputs)
     options = [_finished(network, cut, cut.terms)]
@@ -55,19 +55,21 @@ def plans(network: Network, rewrite_anyway: bool, algebra: bool = True) -> list[
     return [*better, *whole, *options[len(better) :]]
 
 
-def _finished(network: Network, plan: Plan, terms: Sequence[Term]) -> Plan:
+def _finished(network: Network, plan: NetworkPlan, terms: Sequence[Term]) -> NetworkPlan:
     cost = online_cost(terms) + exported_cost(network.trace, plan.nodes)
     return replace(plan, terms=group_columns(terms), cost=cost)
 
 
-def _whole(network: Network) -> Plan:
+def _whole(network: Network) -> NetworkPlan:
     ports = {port.value for port in network.trace.ports}
     nodes, values = upstream(network.model, network.results, ports.__contains__)
     terms = [network.lifted.terms[value] for value in values]
-    return _finished(network, Plan("the whole graph", values, terms, nodes, whole=True), terms)
+    return _finished(
+        network, NetworkPlan("the whole graph", values, terms, nodes, whole=True), terms
+    )
 
 
-def plain_cut(network: Network) -> Plan:
+def plain_cut(network: Network) -> NetworkPlan:
     terms = network.lifted.terms
     nodes, values = upstream(network.model, network.results, terms.__contains__)
-    return Plan("cut by scope", values, [terms[value] for value in values], nodes)
+    return NetworkPlan("cut by scope", values, [terms[value] for value in values], nodes)

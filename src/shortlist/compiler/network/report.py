@@ -16,7 +16,7 @@ from shortlist.compiler.network.analysis.costs import (
 from shortlist.compiler.network.analysis.network import Network, obstacles
 from shortlist.compiler.network.analysis.source_costs import exported_multiply_adds, node_cost
 from shortlist.compiler.network.passes.choose_cached import CachedTensor
-from shortlist.compiler.network.plan import Plan, plain_cut
+from shortlist.compiler.network.plan import NetworkPlan, plain_cut
 from shortlist.compiler.network.terms.term import STORED, Term, ordered
 from shortlist.errors import preview
 from shortlist.runtime.network.settings import Stage
@@ -33,7 +33,7 @@ MOST = 8
 
 
 def describe(
-    network: Network, plan: Plan, tables: Sequence[CachedTensor], stage: Stage
+    network: Network, plan: NetworkPlan, tables: Sequence[CachedTensor], stage: Stage
 ) -> dict[str, str]:
     facts = {"Plan": plan.title}
     if network.trace.single:
@@ -62,7 +62,7 @@ def describe(
     return facts
 
 
-def _speed_up(network: Network, plan: Plan, online: Sequence[Term]) -> str:
+def _speed_up(network: Network, plan: NetworkPlan, online: Sequence[Term]) -> str:
     """The peer gathers its item inputs too, so those count on both sides."""
     inputs = network.schema.scoped("item")
     fetched = BYTE * sum(abs(spec.width) * np.dtype(spec.dtype).itemsize for spec in inputs)
@@ -78,7 +78,7 @@ def _speed_up(network: Network, plan: Plan, online: Sequence[Term]) -> str:
     return found + (f"; the dearest step is {max(costs, key=costs.__getitem__)}" if costs else "")
 
 
-def _reasons(network: Network, plan: Plan, online: Sequence[Term]) -> Iterable[str]:
+def _reasons(network: Network, plan: NetworkPlan, online: Sequence[Term]) -> Iterable[str]:
     yield from (
         f"{why}, so it and all that follows run as exported" for why in obstacles(network.lifted)
     )

@@ -17,7 +17,7 @@ from shortlist.inputs.frame import EMPTY, Array, Frame
 from shortlist.runtime.bundle import Bundle
 from shortlist.runtime.engine import Batch
 from shortlist.runtime.network.engine import NetworkEngine
-from shortlist.runtime.network.feeds import uniform
+from shortlist.runtime.network.input_readers import uniform
 from shortlist.runtime.network.sessions import FAILURES, open_session, summary
 
 TOLERANCE = 1e-5
@@ -25,7 +25,7 @@ TOLERANCE = 1e-5
 ROWS = 96
 
 
-class Reference:
+class SourceScores:
     """The source's scores for some requests: whole, in subsets, and alone."""
 
     def __init__(self, source: ir.Model, network: Network) -> None:

@@ -6,9 +6,9 @@ from shortlist.errors import InputError, preview
 from shortlist.inputs.frame import Array
 from shortlist.runtime.bundle import Bundle, parse
 from shortlist.runtime.engine import Batch, Cached, StoredScope
-from shortlist.runtime.network.feeds import Feed, repeated, uniform
+from shortlist.runtime.network.input_readers import InputReader, repeated, uniform
 from shortlist.runtime.network.settings import NetworkSettings, index_name, table_name
-from shortlist.runtime.network.stage import StageRunner
+from shortlist.runtime.network.stage_runner import StageRunner
 
 _ITEM_ROWS, _USER_ROWS = index_name("item"), index_name("user")
 
@@ -21,7 +21,7 @@ class NetworkEngine:
         self.mixes_rows = settings.mixes_rows
         """Whether a score depends on the other candidates, so that a request must stay whole."""
         feeds = [
-            Feed(spec, settings.limits.get(spec.name), spec.name in settings.no_nulls)
+            InputReader(spec, settings.limits.get(spec.name), spec.name in settings.no_nulls)
             for spec in bundle.schema.inputs
         ]
         self._online = StageRunner(bundle, settings.online, feeds)

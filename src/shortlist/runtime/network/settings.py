@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from pydantic import PositiveInt
 
+from shortlist.runtime.network.attention_format1.program import AttentionProgram
 from shortlist.runtime.network.kernel.program import KernelSettings
-from shortlist.runtime.network.program import AttentionProgram
 
 ROWS = "shortlist:rows"
 """An online graph's input of one integer: the number of candidates."""

@@ -8,7 +8,6 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from shortlist.compiler.network.analysis.id_limits import find_limits, span
-from shortlist.compiler.network.analysis.lengths import lift_any_length
 from shortlist.compiler.network.analysis.samples import Rows, pin_lengths, read_profiles
 from shortlist.compiler.network.analysis.source_costs import exported_cost
 from shortlist.compiler.network.analysis.trace import Trace, trace
@@ -22,6 +21,7 @@ from shortlist.compiler.network.source.inputs import RE_EXPORT, Port, read_ports
 from shortlist.compiler.network.source.raw_outputs import add_raw_outputs
 from shortlist.compiler.network.source.row_positions import replace_row_positions
 from shortlist.compiler.network.terms.lift import Lifted, lift
+from shortlist.compiler.network.terms.lift_any_length import lift_any_length
 from shortlist.compiler.profiles.roles import Roles
 from shortlist.errors import ModelError
 from shortlist.runtime.network.settings import Limits

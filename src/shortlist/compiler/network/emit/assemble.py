@@ -11,8 +11,8 @@ import onnx_ir as ir
 
 from shortlist.compiler.network.analysis.network import Network
 from shortlist.compiler.network.analysis.trace import RowAxis
-from shortlist.compiler.network.emit.emitter import TermEmitter
-from shortlist.compiler.network.emit.writer import GraphWriter
+from shortlist.compiler.network.emit.graph_writer import GraphWriter
+from shortlist.compiler.network.emit.term_emitter import TermEmitter
 from shortlist.compiler.network.kernel.lowering import lower
 from shortlist.compiler.network.kernel.region import KernelRegion
 from shortlist.compiler.network.kernel.storage import KernelData, KernelSources
@@ -20,7 +20,7 @@ from shortlist.compiler.network.passes.choose_cached import (
     CachedTensor,
     choose_tables,
 )
-from shortlist.compiler.network.plan import Plan
+from shortlist.compiler.network.plan import NetworkPlan
 from shortlist.compiler.network.report import describe
 from shortlist.compiler.network.source.embedding_tables import tables_of
 from shortlist.compiler.network.terms.term import REQUEST, STORED, Term, Varies
@@ -38,7 +38,7 @@ EVERYTHING = PER_CANDIDATE | REQUEST
 Files = dict[str, bytes]
 
 
-def assemble(network: Network, plan: Plan, notes: Mapping[str, str]) -> Bundle:
+def assemble(network: Network, plan: NetworkPlan, notes: Mapping[str, str]) -> Bundle:
     tables = choose_tables(plan.terms, inputs_only=plan.whole)
     files: Files = {}
     data = KernelData()
@@ -81,7 +81,7 @@ def offline_graph(
 
 def _online(
     network: Network,
-    plan: Plan,
+    plan: NetworkPlan,
     tables: Sequence[CachedTensor],
     name: Literal["online", "mixed"],
     files: Files,
@@ -122,7 +122,7 @@ def _online(
 
 def _kernel(
     network: Network,
-    plan: Plan,
+    plan: NetworkPlan,
     tables: Sequence[CachedTensor],
     region: KernelRegion,
     results: Mapping[Term, str],
@@ -161,7 +161,7 @@ def _kernel(
 
 
 def _write_results(
-    network: Network, plan: Plan, writer: GraphWriter, emitter: TermEmitter
+    network: Network, plan: NetworkPlan, writer: GraphWriter, emitter: TermEmitter
 ) -> dict[ir.Value, str]:
     tensors, layout = emitter.tensors, network.trace.layout
     made = dict(zip(plan.values, map(emitter.tensor, plan.terms), strict=True))
@@ -174,7 +174,7 @@ def _write_results(
     return names
 
 
-def _widest_exported(network: Network, plan: Plan) -> int:
+def _widest_exported(network: Network, plan: NetworkPlan) -> int:
     nodes = plan.nodes if network.trace.longer is None else list(network.model.graph)
     kept = (network.trace.layout(value) for node in nodes for value in node.outputs if value.name)
     return max((prod(found.shape) for found in kept if found and found.axis is not None), default=1)

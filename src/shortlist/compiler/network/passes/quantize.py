@@ -20,15 +20,15 @@ from shortlist.compiler.network.emit.assemble import (
 from shortlist.compiler.network.kernel.matrices import ByteRange
 from shortlist.compiler.network.kernel.region import KernelRegion
 from shortlist.compiler.network.passes.choose_cached import choose_tables
-from shortlist.compiler.network.plan import Plan
+from shortlist.compiler.network.plan import NetworkPlan
 from shortlist.compiler.network.terms.term import Term, Varies
-from shortlist.compiler.network.verify import Reference, as_batch, run
+from shortlist.compiler.network.verify import SourceScores, as_batch, run
 from shortlist.errors import InputError, ModelError
 from shortlist.inputs.frame import Array, Frame
 from shortlist.runtime.bundle import Bundle
 from shortlist.runtime.network.engine import NetworkEngine
-from shortlist.runtime.network.feeds import Feed
-from shortlist.runtime.network.stage import StageRunner
+from shortlist.runtime.network.input_readers import InputReader
+from shortlist.runtime.network.stage_runner import StageRunner
 
 AGREEMENT = 0.98
 """The least share of pairs of sample rows that must keep their order, for each output."""
@@ -39,7 +39,9 @@ LEAST_WEIGHTS, LEAST_SIDE = 4096, 32
 """A smaller layer gains less than converting its input costs."""
 
 
-def quantize(network: Network, plan: Plan, reference: Reference, sample: Frame | None) -> Bundle:
+def quantize(
+    network: Network, plan: NetworkPlan, reference: SourceScores, sample: Frame | None
+) -> Bundle:
     rows = _read(network, sample)
     cached = {term for table in choose_tables(plan.terms) for term in table.terms}
     layers = list(filter(_is_large, KernelRegion(plan.terms, cached, PER_CANDIDATE).terms))
@@ -100,7 +102,9 @@ def _read(network: Network, sample: Frame | None) -> Rows:
     rows = {}
     for spec in network.schema.inputs:
         if (column := read_column(sample, spec)) is not None:
-            checked = Feed(spec, network.limits.get(spec.name)).read(as_batch({spec.name: column}))
+            checked = InputReader(spec, network.limits.get(spec.name)).read(
+                as_batch({spec.name: column})
+            )
             rows[spec.name] = checked[chosen]
         elif (column := network.profiles.get(spec.name)) is not None:
             rows[spec.name] = column[(draws[spec.scope] * len(column)).astype(int)]
@@ -115,7 +119,7 @@ def _calibrate(network: Network, layers: Sequence[Term], rows: Rows) -> list[Byt
     outputs = {f"layer_{at}": layer.args for at, layer in enumerate(layers)}
     files: dict[str, bytes] = {}
     stage = offline_graph(network, outputs, "calibration", files)
-    feeds = [Feed(spec, network.limits.get(spec.name)) for spec in network.schema.inputs]
+    feeds = [InputReader(spec, network.limits.get(spec.name)) for spec in network.schema.inputs]
     runner = StageRunner(as_bundle(network, {}, files, {}), stage, feeds)
     batch = as_batch(rows)
     each = {feed.name: feed.read(batch) for feed in runner.feeds}

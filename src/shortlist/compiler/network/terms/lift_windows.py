@@ -58,8 +58,8 @@ def _convolution(node: ir.Node, args: Sequence[Any], _: np.dtype[Any]) -> Term |
     gaps, steps = (given.get_ints(name) or [1] * rank for name in ("dilations", "strides"))
     spans = [(size - 1) * gap + 1 for size, gap in zip(weights.shape[2:], gaps, strict=True)]
     index = _padded(x, np.pad(pads, ((0, 0), (2, 0))))
-    windows = sliding_window_view(index, tuple(spans), axis=tuple(range(2, 2 + rank)))  # type: ignore[call-overload]
-    windows = windows[(..., *(slice(None, None, step) for step in (*steps, *gaps)))]
+    windows = sliding_window_view(index, tuple(spans), axis=tuple(range(2, 2 + rank)))
+    windows = windows[tuple(slice(None, None, step) for step in (1, 1, *steps, *gaps))]
     if windows.size > LARGEST_WINDOWS:
         return None
     rows = np.moveaxis(windows, 1, 1 + rank).reshape(len(index), *windows.shape[2:-rank], -1)

@@ -1,7 +1,7 @@
 """Emits the steps that work element by element: formulas, and the rounding of floats to bytes."""
 
 from shortlist.runtime.kernels.code import F32, Code, Variable
-from shortlist.runtime.network.kernel.frame import StepCode
+from shortlist.runtime.network.kernel.frame import NetworkStepCode
 from shortlist.runtime.network.kernel.functions import (
     FUNCTIONS,
     ROUNDER,
@@ -16,7 +16,7 @@ def emit_map(
     target: KernelTarget, in_slots: tuple[bool, ...], formula: tuple[Instruction, ...]
 ) -> Code:
     """`in_slots` says for each operand whether it differs between candidates."""
-    code = StepCode("network_map", target, 2 + 2 * len(in_slots))
+    code = NetworkStepCode("network_map", target, 2 + 2 * len(in_slots))
     size, out, *places = code.fields
     bases = [code.buffer(number)[0] for number in places[: len(in_slots)]]
     lists = [code.indices + index * 4 for index in places[len(in_slots) :]]
@@ -40,7 +40,7 @@ def emit_map(
 
 def emit_quantize(target: KernelTarget) -> Code:
     """A byte that does not fit spoils its neighbours too, but its candidate is scored again."""
-    code = StepCode("network_quantize", target, 5)
+    code = NetworkStepCode("network_quantize", target, 5)
     size, index, out, zero, first_factor = code.fields
     factors = code.buffer(size.like(CONSTANTS))[0] + first_factor * 4
     offset = zero.to(F32).splat(target.lanes) + ROUNDER

@@ -25,7 +25,7 @@ def emit_blocks(lanes: int) -> Code:
     return code
 
 
-class StepCode(Code):
+class NetworkStepCode(Code):
     """The function of one kind of step."""
 
     def __init__(self, name: str, target: KernelTarget, words: int) -> None:

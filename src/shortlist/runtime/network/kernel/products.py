@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from math import inf
 
 from shortlist.runtime.kernels.code import F32, I32, Code, Type, Value, Variable, vector
-from shortlist.runtime.network.kernel.frame import StepCode
+from shortlist.runtime.network.kernel.frame import NetworkStepCode
 from shortlist.runtime.network.kernel.functions import larger, multiply_add
 from shortlist.runtime.network.kernel.target import KernelTarget
 
@@ -29,7 +29,7 @@ class ProductShape:
 
 
 def emit_product(target: KernelTarget, shape: ProductShape) -> Code:
-    product = _Product(StepCode("network_product", target, WORDS), shape)
+    product = _Product(NetworkStepCode("network_product", target, WORDS), shape)
     code, half = product.code, target.lanes // 2
     if shape.tile < 4:
         product.emit(target.lanes)
@@ -42,7 +42,7 @@ def emit_product(target: KernelTarget, shape: ProductShape) -> Code:
 
 
 class _Product:
-    def __init__(self, code: StepCode, shape: ProductShape) -> None:
+    def __init__(self, code: NetworkStepCode, shape: ProductShape) -> None:
         self.code, self._shape = code, shape
 
     def emit(self, lanes: int) -> None:

@@ -1,13 +1,13 @@
 """Emits the steps that bring candidates' rows into slots, and results back out."""
 
 from shortlist.runtime.kernels.code import F32, I64, Code, Value, Variable, vector
-from shortlist.runtime.network.kernel.frame import StepCode
+from shortlist.runtime.network.kernel.frame import NetworkStepCode
 from shortlist.runtime.network.kernel.target import KernelTarget
 
 
 def emit_load(target: KernelTarget) -> Code:
     """Transposes squares of one register's side, and prefetches the same of the next block."""
-    code, side = StepCode("network_load", target, 4), target.register
+    code, side = NetworkStepCode("network_load", target, 4), target.register
     buffer, column, width, out = code.fields
     base, numbers, row_bytes = code.buffer(buffer)
     rows = Value(code, code.builder.ptrtoint(code.builder.alloca(I64, 2 * target.lanes), I64))
@@ -51,7 +51,7 @@ def _transposed(rows: list[Value]) -> list[Value]:
 
 
 def emit_store(target: KernelTarget) -> Code:
-    code = StepCode("network_store", target, 3)
+    code = NetworkStepCode("network_store", target, 3)
     width, index, column = code.fields
     lanes = (code.count - code.first).minimum(target.lanes)
     with code.loop(0, width) as at:

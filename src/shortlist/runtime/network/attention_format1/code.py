@@ -11,10 +11,10 @@ So the [candidates, positions, hidden] tensors of the graph never exist.
 """
 
 from collections.abc import Callable
-from math import factorial, log
 
-from shortlist.runtime.kernels.code import F32, I32, Code, Value, Variable, vector
-from shortlist.runtime.network.program import AttentionProgram, AttentionStep
+from shortlist.runtime.kernels.code import F32, Code, Value, Variable, vector
+from shortlist.runtime.network.attention_format1.program import AttentionProgram, AttentionStep
+from shortlist.runtime.network.kernel.functions import FUNCTIONS, multiply_add
 
 LANES = 16
 TILE = 6
@@ -106,43 +106,13 @@ class _Position:
             x = code.load(_VECTOR, address)
             for at, total in enumerate(sums):
                 weight = code.load(F32, weights.value + 4 * at).splat(LANES)
-                total.value = _multiply_add(x, weight, total.value)
+                total.value = multiply_add(x, weight, total.value)
             weights.value += 4 * step.pitch
         for at, total in enumerate(sums):
             code.store(total.value, target + (first + at) * _BYTES)
 
 
-def _multiply_add(a: Value, b: Value, c: Value) -> Value:
-    return a.code.intrinsic(f"llvm.fmuladd.v{LANES}f32", _VECTOR, a, b, c)
-
-
-def _divide(a: Value, b: Value) -> Value:
-    return Value(a.code, a.code.builder.fdiv(a.ir, b.ir))
-
-
-def _sigmoid(x: Value) -> Value:
-    """`exp(-x)` is `2 ** n * exp(r)` with `|r| < 0.35`, where seven terms of the series do."""
-    x = (x.like(-80) > x).select(x.like(-80), x)
-    x = (x.like(80) < x).select(x.like(80), x)
-    # Adding this leaves the rounded n in the lowest bits.
-    rounder = x.like(1.5 * 2**23)
-    shifted = _multiply_add(x, x.like(-1 / log(2)), rounder)
-    minus_r = _multiply_add(shifted - rounder, x.like(log(2)), x)
-    series = x.like(1 / factorial(6))
-    for power in range(5, -1, -1):
-        series = _multiply_add(series, minus_r, x.like((-1) ** power / factorial(power)))
-    scale = ((shifted.view(vector(I32, LANES)) + 127) << 23).view(_VECTOR)
-    return _divide(x.like(1), _multiply_add(series, scale, x.like(1)))
-
-
-_ARITHMETIC: dict[str, Callable[..., Value]] = {
-    "Add": lambda a, b: a + b,
-    "Sub": lambda a, b: a - b,
-    "Mul": lambda a, b: a * b,
-    "Div": _divide,
+_ARITHMETIC: dict[str, Callable[..., Value]] = FUNCTIONS | {
     "Neg": lambda x: x * -1,
-    "Relu": lambda x: (x.like(0) > x).select(x.like(0), x),
     "PRelu": lambda x, slope: (x > 0).select(x, x * slope),
-    "Sqrt": lambda x: x.code.intrinsic(f"llvm.sqrt.v{LANES}f32", _VECTOR, x),
-    "Sigmoid": _sigmoid,
 }

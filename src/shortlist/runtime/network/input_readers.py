@@ -15,7 +15,7 @@ LONGEST = 16_384
 """Of a vector that may have any length."""
 
 
-class Feed:
+class InputReader:
     """onnxruntime would read the last embedding for -1, and name no row for a large id."""
 
     def __init__(self, spec: Input, limits: Limits | None, no_nulls: bool = False) -> None:

@@ -9,8 +9,8 @@ from shortlist.errors import ModelError
 from shortlist.inputs.frame import Array
 from shortlist.runtime.kernels.isa import chosen
 from shortlist.runtime.kernels.jit import address, compiled
-from shortlist.runtime.network.attention_code import LANES, emit_attention, scratch_floats
-from shortlist.runtime.network.program import AttentionProgram
+from shortlist.runtime.network.attention_format1.code import LANES, emit_attention, scratch_floats
+from shortlist.runtime.network.attention_format1.program import AttentionProgram
 from shortlist.runtime.network.sessions import open_session
 from shortlist.runtime.network.settings import ATTENTION_OPERANDS, attention_name
 

@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 
 from shortlist.compiler.network.analysis.trace import RowAxis
-from shortlist.compiler.network.emit.writer import GraphWriter
+from shortlist.compiler.network.emit.graph_writer import GraphWriter
 from shortlist.compiler.network.terms.indices import (
     Shape,
     as_transpose,
@@ -28,7 +28,7 @@ class Tensor:
     """Whether the first axis has a row per candidate. Otherwise it has one row."""
 
 
-class Tensors:
+class TensorMover:
     def __init__(self, writer: GraphWriter) -> None:
         self._writer = writer
         self._origins: dict[str, Tensor] = {}

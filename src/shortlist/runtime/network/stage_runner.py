@@ -8,7 +8,7 @@ import numpy as np
 from shortlist.errors import InputError, ModelError, preview
 from shortlist.inputs.frame import Array
 from shortlist.runtime.bundle import Bundle
-from shortlist.runtime.network.feeds import Feed
+from shortlist.runtime.network.input_readers import InputReader
 from shortlist.runtime.network.kernel.program import KernelSettings
 from shortlist.runtime.network.sessions import FAILURES, Run, open_session, summary
 from shortlist.runtime.network.settings import LENGTH, ROWS, Stage
@@ -18,7 +18,7 @@ StageCall = Callable[[Sequence[str], int, dict[str, Array]], list[Array]]
 
 
 class StageRunner:
-    def __init__(self, bundle: Bundle, stage: Stage, feeds: Sequence[Feed]) -> None:
+    def __init__(self, bundle: Bundle, stage: Stage, feeds: Sequence[InputReader]) -> None:
         self.stage = stage
         self.inputs = frozenset(stage.inputs)
         self.feeds = [feed for feed in feeds if feed.name in self.inputs]
@@ -37,7 +37,7 @@ class StageRunner:
             raise ModelError("a stage of the network has no graph; compile the model again")
         if stage.attention is None:
             return lambda outputs, _, feed: graph(outputs, feed)
-        from shortlist.runtime.network.attention import AttentionKernel
+        from shortlist.runtime.network.attention_format1.runner import AttentionKernel
 
         weights = AttentionKernel(stage.attention.program, bundle.files[stage.attention.file]).run
         return lambda outputs, rows, feed: graph(outputs, feed | weights(rows, feed))

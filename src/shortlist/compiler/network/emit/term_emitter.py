@@ -5,8 +5,8 @@ from math import prod
 
 import numpy as np
 
-from shortlist.compiler.network.emit.tensors import Tensor, Tensors
-from shortlist.compiler.network.emit.writer import GraphWriter
+from shortlist.compiler.network.emit.graph_writer import GraphWriter
+from shortlist.compiler.network.emit.tensor_moves import Tensor, TensorMover
 from shortlist.compiler.network.passes.choose_cached import CachedTensor
 from shortlist.compiler.network.terms.algebra import is_rearranged, unwrapped
 from shortlist.compiler.network.terms.indices import Shape, as_transpose, compact, in_order
@@ -26,7 +26,7 @@ class TermEmitter:
         given: Mapping[Term, str] | None = None,
     ) -> None:
         """The scopes in `by_row` have a row per candidate. `given` terms come as inputs."""
-        self.tensors, self._writer, self._by_row = Tensors(writer), writer, by_row
+        self.tensors, self._writer, self._by_row = TensorMover(writer), writer, by_row
         self._made = {
             term: Tensor(writer.input(name, term.dtype, ["rows", term.size]), (term.size,), True)
             for term, name in (given or {}).items()
