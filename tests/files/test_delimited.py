@@ -139,7 +139,7 @@ def test_a_first_row_of_categories_is_not_taken_for_a_header(tmp_path):
 @settings(max_examples=150, derandomize=True)
 @given(st.lists(st.text(' ,"\nx^1', max_size=5), max_size=12), st.integers(1, 30))
 def test_any_rows_read_as_the_csv_module_reads_them_or_are_refused(tmp_path_factory, cells, size):
-    body = "".join(f"x^{row},{cell},end\n" for row, cell in enumerate(cells))
+    body = "".join(f"{'x^' * (row % 2)}{row},{cell},end\n" for row, cell in enumerate(cells))
     *rows, last = csv.reader(io.StringIO(body + "\n", newline=""))
     rows = [row for row in rows if any(map(str.strip, row))]
     path = tmp_path_factory.getbasetemp() / "any.csv"

@@ -59,8 +59,10 @@ def command(
     from shortlist.batch.scoring import Output, write_scores
     from shortlist.errors import InputError
     from shortlist.files import open_table
+    from shortlist.system.allocator import release_memory
 
     loaded = _batch.open_model(model, names)
+    release_memory()
     table = open_table(source, reading.options(model=loaded.schema))
     if (rank or top_k) and not (group := group or table.layout.group):
         raise InputError("rows are ranked within groups; name their column with --group")

@@ -1,6 +1,7 @@
 """Cuts a text file, compressed or not, into blocks of whole lines."""
 
 import codecs
+import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -45,13 +46,15 @@ class Block:
     def followed_by(self, block: "Block") -> "Block":
         records = pa.concat_arrays([self.records, block.records])
         lines = np.r_[self.lines, block.lines]
-        return replace(block, records=records, first_row=self.first_row, lines=lines)
+        return replace(block, records=records, first_row=self.first_row, lines=lines, data=b"")
 
     @property
     def place(self) -> Place:
         return Place(self.file, self.first_row + np.arange(len(self.lines)), self.lines)
 
     def text(self) -> Arrow:
+        if self.data and self.data.isascii():
+            return self.records.view(pa.string())
         try:
             return self.records.cast(pa.string())
         except pa.ArrowInvalid:
@@ -96,14 +99,16 @@ def _opened(path: Path, encoding: str) -> Iterator[tuple[Any, Any]]:
         if encoding == "utf-8":
             yield raw, stream
         else:
-            yield raw, pa.transcoding_input_stream(pa.input_stream(stream), encoding, "utf-8")
+            text = pa.transcoding_input_stream(pa.input_stream(stream), encoding, "utf-8")
+            yield raw, io.BufferedReader(text)
 
 
 @contextmanager
 def _unpacked(path: Path, raw: Any) -> Iterator[Any]:
     suffix = path.suffix.lower()
     if suffix not in (".xz", ".zip"):
-        yield pa.CompressedInputStream(raw, CODECS[suffix]) if suffix in CODECS else raw
+        codec = CODECS.get(suffix)
+        yield io.BufferedReader(pa.CompressedInputStream(raw, codec)) if codec else raw
         return
     import lzma
     import zipfile
@@ -140,10 +145,11 @@ def blocks(path: Path, encoding: str, skip: int = 0, scale: float = 1) -> Iterat
         start = stream.read(skip + HEAD).removeprefix(codecs.BOM_UTF8)
         end = b"\r" if b"\r" in start and b"\n" not in start else b"\n"
         above, row, done = start[:skip].count(end), 1, 0
-        rest, ahead = start[skip:], stream.read(1)
-        while rest or ahead:
-            data = b"".join([rest, ahead, stream.read(max(int(scale * chunk_bytes()), len(rest)))])
-            if not (ahead := stream.read(1)) and not data.endswith(end):
+        rest, more = start[skip:], True
+        while more:
+            size = max(int(scale * chunk_bytes()), len(rest))
+            data = rest + stream.read(_to_line_end(raw, size) if stream is raw else size)
+            if not (more := bool(stream.peek(1))) and data and not data.endswith(end):
                 data += end
             ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord(end)) + 1
             rest = data[ends[-1] if len(ends) else 0 :]
@@ -151,9 +157,18 @@ def blocks(path: Path, encoding: str, skip: int = 0, scale: float = 1) -> Iterat
                 buffers = [None, pa.py_buffer(np.r_[0, ends].astype(np.int32)), pa.py_buffer(data)]
                 records = pa.Array.from_buffers(pa.binary(), len(ends), buffers)
                 lines = above + row + np.arange(len(ends))
-                yield Block(str(path), records, row, lines, raw.tell() - done, not ahead, data)
+                yield Block(str(path), records, row, lines, raw.tell() - done, not more, data)
                 row, done = row + len(ends), raw.tell()
             if len(rest) > LONGEST_RECORD:
                 raise InputError(
                     f"{path}, line {above + row}: a line may take {LONGEST_RECORD >> 20} MB"
                 )
+
+
+def _to_line_end(file: Any, size: int) -> int:
+    """A little more than `size`, so that no line is cut and the block need not be copied."""
+    start = file.tell()
+    file.seek(start + size)
+    size += len(file.readline(HEAD))
+    file.seek(start)
+    return size

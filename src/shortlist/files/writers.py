@@ -15,6 +15,7 @@ from shortlist.files.formats.dialect import split
 from shortlist.inputs.frame import Arrow
 
 ROW_GROUP_BYTES = 32 << 20
+ROW_GROUP_ROWS = 1 << 18
 FORMULA = r"(?s)^\s*(=.|[-+@].*([A-Za-z]\(|\|.*!))"
 """Text that a spreadsheet would run. Ids and numbers such as -a1, @ann and +1 (555) are not."""
 
@@ -35,7 +36,7 @@ class ParquetWriter:
             write_batch_size=1 << 14,
         )
         self._pending: list[Arrow] = []
-        self._size = 0
+        self._size = self._rows = 0
 
     def encode(self, batch: Arrow) -> Arrow:
         return pa.RecordBatch.from_arrays(batch.columns, schema=self._schema)
@@ -43,7 +44,8 @@ class ParquetWriter:
     def append(self, encoded: Arrow) -> None:
         self._pending.append(encoded)
         self._size += encoded.get_total_buffer_size()
-        if self._size >= ROW_GROUP_BYTES:
+        self._rows += encoded.num_rows
+        if self._size >= ROW_GROUP_BYTES or self._rows >= ROW_GROUP_ROWS:
             self._flush()
 
     def write(self, batch: Arrow) -> None:
@@ -55,7 +57,7 @@ class ParquetWriter:
 
     def _flush(self) -> None:
         table = pa.Table.from_batches(self._pending, self._schema)
-        self._pending, self._size = [], 0
+        self._pending, self._size, self._rows = [], 0, 0
         if table.num_rows:
             self._writer.write_table(table)
 

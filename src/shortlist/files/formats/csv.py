@@ -19,6 +19,8 @@ from shortlist.inputs.frame import Arrow
 
 BLOCK_CHUNKS = 1.9
 """Larger blocks spread polars' cost per call, but from 8 MB on the allocator reuses no buffer."""
+_SIGNATURES = (b"\x1f", b"x", b"(", b"\xef")
+"""First bytes that polars could take for gzip, zlib, zstd or a byte order mark."""
 
 
 def open_delimited(path: Path, options: Options, usual: str) -> OpenFile:
@@ -73,13 +75,14 @@ class _Part:
         import polars as pl
 
         dialect = self.dialect
-        # A header keeps polars from taking the first row's bytes for the mark of a compressed file.
-        names = [f"c{at}" for at in range(dialect.width)]
-        header = f"{dialect.separator.join(names)}\n".encode()
-        text = b"".join([header, contents(self.rows.records)])
+        names, text = [f"c{at}" for at in range(dialect.width)], self.rows.data
+        if padded := not text or text.startswith(_SIGNATURES):
+            text = b"".join([b"-\n", contents(self.rows.records)])
         scan = partial(
             pl.scan_csv,
             text,
+            has_header=False,
+            skip_lines=int(padded),
             separator=dialect.separator,
             quote_char='"' if self.rows.quoted else None,
             decimal_comma=dialect.decimal == ",",

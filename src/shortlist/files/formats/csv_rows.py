@@ -34,6 +34,12 @@ class Rows:
     size: int
     quoted: bool
     """Whether quotes in `records` enclose cells."""
+    data: bytes = b""
+    """All the records as one object, if the file's block was just that."""
+
+    def __getstate__(self) -> dict[str, object]:
+        """A cluster's worker is sent the text once."""
+        return {**vars(self), "data": b""}
 
 
 def regular_rows(blocks: Iterator[Block], dialect: Dialect) -> Iterator[Rows]:
@@ -87,7 +93,9 @@ def _as_they_stand(block: Block, dialect: Dialect) -> Rows | None:
         return None
     if len(records) < len(block.records):
         _note_empty_rows(block, dialect)
-    return Rows(records, place, block.size, quoted)
+    return Rows(
+        records, place, block.size, quoted, block.data if len(block.data) == len(text) else b""
+    )
 
 
 def _rewritten(block: Block, dialect: Dialect) -> tuple[Rows, Block | None, int]:

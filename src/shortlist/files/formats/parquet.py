@@ -14,6 +14,7 @@ from shortlist.errors import InputError
 from shortlist.files.chunks import Chunk, Loader, OpenFile, Types, reading
 from shortlist.files.parallel import chunk_bytes
 from shortlist.inputs.frame import Arrow
+from shortlist.system.cores import usable_cores
 
 MOST_ROWS = 1 << 16
 _LARGE_GROUP_BYTES = 1 << 28
@@ -65,7 +66,7 @@ def _footer(path: Path, version: tuple[int, ...]) -> Arrow:
 
 def _step(rows: int, size: int) -> int:
     """The rows in a chunk."""
-    return max(1, min(MOST_ROWS, chunk_bytes() * rows // max(size, 1)))
+    return max(1, min(MOST_ROWS, 3 * chunk_bytes() // 2 * rows // max(size, 1)))
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,9 @@ class _RowGroup:
             if file.metadata.row_group(self.index).total_byte_size > _LARGE_GROUP_BYTES:
                 # The last group's pages and dictionaries would otherwise stay beside this one's.
                 pa.default_memory_pool().release_unused()
-            for data in file.iter_batches(self.step, [self.index], list(types)):
+            # With two cores the other one is busy scoring, and more threads only add their heaps.
+            spread = usable_cores() > 2
+            for data in file.iter_batches(self.step, [self.index], list(types), spread):
                 rows = range(first, first := first + data.num_rows)
                 # Arrow takes the name "a.b" also for the field b of a struct a.
                 data = data if data.num_columns == len(types) else data.select(list(types))
