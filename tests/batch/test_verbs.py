@@ -159,3 +159,14 @@ def test_explain_adds_the_trainers_shap_values(run, ranker, rows):
     expected = ranker.model.get_feature_importance(catboost.Pool(ranker.x), type="ShapValues")
     assert list(found) == ["query", "score", "rank", *names]
     np.testing.assert_allclose(found[names], expected, atol=1e-5)
+
+
+def test_a_ranklib_model_takes_a_file_with_more_features_than_it_uses(run, tmp_path):
+    (tmp_path / "m.txt").write_text("## Coordinate Ascent\n1:2.0 2:0.5\n")
+    (tmp_path / "in.txt").write_text("1 qid:1 1:1 2:4 3:9\n0 qid:1 2:2 7:1\n")
+    (tmp_path / "bare.csv").write_text("1,4,9\n0,2,0\n")
+    (tmp_path / "named.csv").write_text("a,b,c\n1,4,9\n")
+    for source in "in.txt", "bare.csv":
+        run(f"score m.txt {source} -o out.csv")
+        assert pd.read_csv("out.csv").score.tolist() == pytest.approx([4, 1])
+    assert "--names" in run("score m.txt named.csv")

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 
@@ -132,13 +132,17 @@ def _by_position(
         f"the columns ({preview(columns)}) bind by position if none is named like an input: leave "
         "others out with --ignore, name the model's inputs with --names, or the file's with --cd"
     )
-    _bind(schema, Layout(None, len(columns), tuple(constants)), table, advice)
+    # Only a file without names may go on past the last input of a model that allows it.
+    exact = table.layout.features is None and schema.positions == "leading"
+    layout = Layout(None, len(columns), tuple(constants))
+    _bind(replace(schema, positions="exact") if exact else schema, layout, table, advice)
+    specs = [spec for spec in inputs for _ in range(spec.width)]
+    columns = columns[: len(specs)]
     if table.sources[0].format != "libsvm":
         logging.getLogger(__name__).warning(
             f"{table.name}: binding by position, since no column is named like an input: "
             f"the model gets {preview(columns, 8)}, in that order"
         )
-    specs = [spec for spec in inputs for _ in range(spec.width)]
     types = {}
     for name, spec in zip(columns, specs, strict=True):
         kind = input_type(spec, table.schema.field(name).type)

@@ -23,9 +23,6 @@ TEXT = pa.string()
 MISSING = ("", "NA", "N/A", "n/a", "na", "#N/A", "<NA>", "null", "NULL", "Null", "None", "\\N")
 """How a missing number is spelled, besides NaN."""
 
-WHOLE = r"^(-?[0-9]{1,15})\.0$"
-"""How pandas writes the integers of a column that has a gap. Longer ones may have lost digits."""
-
 # Other spellings of numbers, as patterns for Arrow, each with its plain form.
 _SIGNS = ((r"^(?:\((\d.*)\)|(\d.*)-|\x{2212}(.*))$", r"-\1\2\3"), (r"^\+", ""))
 _WORDS = (("(?i)^true$", "1"), ("(?i)^false$", "0"))

@@ -55,6 +55,7 @@ def open_svmlight(path: Path, options: Options) -> OpenFile:
     names = [spec.name for spec in model.inputs]
     features = tuple(f"feature_{n}" if n in ("label", "qid", "comment") else n for n in names)
     absent = np.nan if model.absent == "missing" else 0.0
+    wider = model.positions == "leading"
 
     def parts() -> Iterator[_Part]:
         done, step = 0, max(1, MOST_CELLS // len(features))
@@ -66,7 +67,7 @@ def open_svmlight(path: Path, options: Options) -> OpenFile:
                 groups = None if ends is None else np.searchsorted(ends, done + rows, "right")
                 where = Place(place.file, done + rows + 1, place.lines[rows])
                 size = block.size * len(rows) / len(records)
-                yield _Part(records.take(rows), where, size, features, base, absent, groups)
+                yield _Part(records.take(rows), where, size, features, base, absent, groups, wider)
             done += len(records)
         if ends is not None and ends[-1] != done:
             raise InputError(f"{path} has {done} rows, but its group sizes add up to {ends[-1]}")
@@ -103,17 +104,24 @@ def _group_sizes(path: Path) -> list[int] | None:
 def _base(path: Path, options: Options, model: Schema) -> int:
     """Index 0 settles it, and so does an index that only a count from 1 fits into the model."""
     width = len(model.inputs)
-    if model.named and all(spec.name == f"f{at}" for at, spec in enumerate(model.inputs, 1)):
+    prefix = "f" if model.named else "ranklib_"
+    if all(spec.name == f"{prefix}{at}" for at, spec in enumerate(model.inputs, 1)):
         return 1
+    exact = model.positions != "leading"
     seen = np.zeros(width + 1, bool)
     for block in blocks(path, options.encoding):
         indices = indices_in(block)
-        if indices.min(initial=1) == 0 or indices.max(initial=0) >= width:
+        if indices.min(initial=1) == 0 or (exact and indices.max(initial=0) >= width):
             return int(indices.min() > 0)
-        seen[indices] = True
+        seen[indices[indices <= width]] = True
     # LightGBM and XGBoost take indices as they stand, so a count from 1 leaves input 0 idle.
     used = np.array([spec.used for spec in model.inputs])
-    if seen[width - 1] and not used[0] and (used & seen[:-1]).sum() > (used & seen[1:]).sum():
+    if (
+        exact
+        and seen[width - 1]
+        and not used[0]
+        and (used & seen[:-1]).sum() > (used & seen[1:]).sum()
+    ):
         logging.getLogger(__name__).warning(
             "%s: taking index 1 for the model's second input, as its first is unused; "
             "--index-base 1 says otherwise",
@@ -121,7 +129,7 @@ def _base(path: Path, options: Options, model: Schema) -> int:
         )
         return 0
     raise InputError(
-        f"{path}: no index is 0 or {width}, so they could count the model's {width} inputs from 0 "
+        f"{path}: the indices could count the model's {width} inputs from 0 "
         "or from 1; give --index-base (0 if LightGBM or XGBoost read such a file itself)"
     )
 
@@ -157,6 +165,8 @@ class _Part:
     base: int
     absent: float
     groups: Array | None
+    wider: bool
+    """Whether the file may have features past the last that the model uses."""
 
     def loaders(self, types: Types) -> Iterator[Loader]:
         yield partial(self._read, types)
@@ -177,6 +187,14 @@ class _Part:
         """A row for each feature."""
         rows, indices, words = _pairs(text)
         width, positions = len(self.features), indices - self.base
+        if self.wider:
+            kept = np.flatnonzero(positions < width)
+            rows, indices, positions, words = (
+                rows[kept],
+                indices[kept],
+                positions[kept],
+                words.take(kept),
+            )
         if len(odd := np.flatnonzero((positions < 0) | (positions >= width))):
             reason = (
                 f"expected indices from {self.base} to {width - 1 + self.base} for the model's "
