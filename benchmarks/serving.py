@@ -1,13 +1,13 @@
-"""Documents per server CPU-second, through real servers with their default settings.
+"""The server's CPU time for one call, through real servers with their default settings.
 
     python -m benchmarks.serving [CASE ...] [--quick]
 
-Servers run on the first core and the generator on the last. Each figure is the median of
-interleaved closed-loop rounds. The first row of each table is the one the others are compared with.
+Servers run on the first core and callers on the last. Each figure is the median of interleaved
+rounds. In each table the ratio is the peer's time over Shortlist's. It needs h2load, and the case
+`triton` needs what serving_triton.py says.
 """
 
 import argparse
-import statistics
 import tempfile
 import time
 from collections.abc import Mapping
@@ -23,72 +23,60 @@ import numpy as np
 import shortlist
 from benchmarks import serving_calls as calls
 from benchmarks.harness import check, report
-from benchmarks.serving_processes import ours, theirs
-from shortlist.inputs.frame import Array
+from benchmarks.serving_drivers import Driver, by_client, by_h2load, counted, race
+from benchmarks.serving_processes import ours, released, theirs
+from benchmarks.serving_triton import perf_analyzer, triton
+from shortlist.inputs.frame import Array, Frame
 from shortlist.inputs.request import as_request
-from shortlist.loadtest import Harness, Load, Summary, summarise
 from testkit.architectures import SMALL, Size, export
-from testkit.servers import cpu_seconds, family, resident_mb
-from testkit.workloads import catboost_model, documents
+from testkit.servers import family, resident_mb
+from testkit.workloads import WORK, catboost_model, documents
 
 Row = dict[str, Any]
 MESSAGES = 16
-STORED = 120
-"""How many of the reference model's features are looked up by id."""
+STORED, SHARED = 120, 4
+"""How many of the reference model's features are looked up by id, and sent as context."""
+CALLERS = {"h2load": by_h2load, "grpcio": by_client}
 
 
 @dataclass(frozen=True)
 class Effort:
     rounds: int = 5
-    seconds: float = 0.8
+    seconds: float = 0.25
     items: int = 1_000_000
     trees: int = 1000
     network: Size = field(default_factory=Size)
 
 
-QUICK = Effort(1, 0.3, 5000, 20, SMALL)
+QUICK = Effort(1, 0.1, 5000, 20, SMALL)
 
 
-def race(
-    rivals: Mapping[str, tuple[calls.Calls, int]],
-    expected: Array,
-    effort: Effort,
-    tolerance: float = 1e-6,
-) -> list[Row]:
-    """Each rival is its calls and its server's process id."""
-    runs: dict[str, list[Summary]] = {name: [] for name in rivals}
+Rivals = Mapping[str, tuple[calls.Calls, int]]
+"""Each is its calls and its server's process id."""
+
+
+def timed(rivals: Rivals, effort: Effort, caller: Any = by_client) -> dict[str, float]:
     with ExitStack() as stack:
-        harnesses = {}
-        for name, (sent, pid) in rivals.items():
-            check(sent.scores(), expected, tolerance)
-            cpu = partial(cpu_seconds, pid)
-            harness = Harness(sent.target, sent.traffic, connections=2, server_cpu=cpu)
-            harnesses[name] = stack.enter_context(harness)
-        for turn in range(effort.rounds):
-            load = Load(concurrency=8, duration=effort.seconds, warmup=0 if turn else 0.3)
-            for name, harness in harnesses.items():
-                runs[name].append(summarise(harness.run(load)))
-    return [_row(name, summaries) for name, summaries in runs.items()]
+        drivers = {
+            name: stack.enter_context(caller(sent, pid, effort.seconds))
+            for name, (sent, pid) in rivals.items()
+        }
+        return race(drivers, effort.rounds)
 
 
-def _row(name: str, runs: list[Summary]) -> Row:
-    if failed := [run.error_messages for run in runs if run.errors]:
-        raise SystemExit(f"{name}: {failed[0]}")
-    figures = {
-        "docs/CPU-s": "documents_per_server_cpu_second",
-        "docs/s": "documents_per_second",
-        "server cores": "server_cores",
-        "generator cores": "generator_cores",
+def agree(rivals: Rivals, expected: Array, tolerance: float = 1e-6) -> None:
+    for sent, _ in rivals.values():
+        check(sent.scores(), expected, tolerance)
+
+
+def compared(call: str, times: Mapping[str, float]) -> Row:
+    """The last time against the best of the others."""
+    *others, last = times.values()
+    return {
+        "call": call,
+        **{f"{name}, us": us for name, us in times.items()},
+        "ratio": min(others) / last,
     }
-    medians = {
-        title: statistics.median(getattr(run, figure) for run in runs)
-        for title, figure in figures.items()
-    }
-    return {"call": name, **medians}
-
-
-def compared(rows: list[Row]) -> list[Row]:
-    return [row | {"ratio": row["docs/CPU-s"] / rows[0]["docs/CPU-s"]} for row in rows]
 
 
 def _reference(effort: Effort, rows: int) -> tuple[Path, Array, Array]:
@@ -103,21 +91,73 @@ def against_catboost(rows: int, effort: Effort) -> list[Row]:
     with ours(path) as server, theirs(path) as (address, pid):
         native = calls.native(server.address, path.stem, [as_request(x) for x in batches])
         rivals = {
-            "grpc.aio + CatBoost, row-major": (calls.rival(address, "C", batches), pid),
-            "grpc.aio + CatBoost, column-major": (calls.rival(address, "F", batches), pid),
+            "peer, row-major": (calls.rival(address, "C", batches), pid),
+            "peer, column-major": (calls.rival(address, "F", batches), pid),
             "Shortlist": (native, server.pid),
         }
-        *peers, shortlisted = race(rivals, expected, effort)
-    return compared([*sorted(peers, key=lambda row: -row["docs/CPU-s"]), shortlisted])
+        agree(rivals, expected)
+        return [
+            compared(f"{rows:,} documents by {name}", timed(rivals, effort, caller))
+            for name, caller in CALLERS.items()
+        ]
+
+
+def against_triton(effort: Effort) -> list[Row]:
+    path, found = catboost_model(effort.trees), []
+    with (
+        ours(path) as server,
+        triton(path) as (address, pid),
+        tempfile.TemporaryDirectory() as folder,
+    ):
+        for rows in 1000, 100:
+            _, batches, expected = _reference(effort, rows)
+            drivers: dict[str, Driver] = {}
+            for name, place, process, sent in [
+                ("Triton, row-major", address, pid, batches),
+                ("Triton, column-major", address, pid, batches.transpose(0, 2, 1)),
+                ("Shortlist", server.address, server.pid, batches),
+            ]:
+                check(calls.triton_grpc(place, path.stem, sent).scores(), expected)
+                tensor = Path(tempfile.mkdtemp(dir=folder), "input")
+                tensor.write_bytes(sent[0].tobytes())
+                send = partial(perf_analyzer, place, path.stem, tensor, sent[0].shape)
+                drivers[name] = counted(process, send, effort.seconds)
+            found.append(compared(f"{rows:,} documents", race(drivers, min(effort.rounds, 3))))
+    return found
+
+
+def against_release(effort: Effort) -> list[Row]:
+    path, found = catboost_model(effort.trees), []
+    with released(path) as old, ours(path) as new:
+        servers = {"first release": old, "Shortlist": new}
+        for rows in 100, 1000:
+            _, batches, expected = _reference(effort, rows)
+            requests = [as_request(x) for x in batches]
+            rivals = {
+                name: (calls.native(server.address, path.stem, requests), server.pid)
+                for name, server in servers.items()
+            }
+            agree(rivals, expected)
+            times = timed(rivals, effort, partial(by_client, lone=True))
+            found.append(compared(f"median latency of a lone call of {rows:,}", times))
+        rivals = {
+            name: (
+                calls.plain_json(server.http_address, path.stem, [{"rows": x} for x in batches]),
+                server.pid,
+            )
+            for name, server in servers.items()
+        }
+        agree(rivals, expected)
+        return [*found, compared("CPU for plain JSON, 1,000 documents", timed(rivals, effort))]
 
 
 def footprint(effort: Effort) -> list[Row]:
-    path, batches, expected = _reference(effort, 1000)
+    path, batches, _ = _reference(effort, 1000)
     start = time.perf_counter()
     with ours(path) as server:
         ready, idle = time.perf_counter() - start, resident_mb(server.pid)
         native = calls.native(server.address, path.stem, [as_request(x) for x in batches])
-        race({"Shortlist": (native, server.pid)}, expected, effort)
+        timed({"Shortlist": (native, server.pid)}, effort)
         return [
             {
                 "seconds from launch to ready": ready,
@@ -129,24 +169,33 @@ def footprint(effort: Effort) -> list[Row]:
 
 
 def by_id(effort: Effort) -> list[Row]:
+    """The top 10 of 1,000, with a context, and with the items' features sent or stored."""
     path, batches, _ = _reference(effort, 1000)
     model = catboost.CatBoost().load_model(path)
-    profiles = documents(effort.items, STORED, seed=2)
+    names, profiles = model.feature_names_, documents(effort.items, STORED, seed=2)
     ids = np.random.default_rng(0).integers(effort.items, size=batches.shape[:2])
-    batches[:, :, -STORED:] = profiles[ids]
-    items = dict(zip(model.feature_names_[-STORED:], profiles.T, strict=True))
+    batches[:, :, -STORED:], batches[:, :, :SHARED] = profiles[ids], batches[:, :1, :SHARED]
+    expected = -np.sort([-model.predict(x) for x in batches])[:, :10]
+    whole, looked_up = [as_request(x) for x in batches], []
+    for x, some in zip(batches, ids, strict=True):
+        own = Frame(len(x), np.array(x[:, SHARED:-STORED]), tuple(names[SHARED:-STORED]))
+        context = dict(zip(names[:SHARED], x[0].tolist(), strict=False))
+        looked_up.append(as_request(own, context, some))
     with tempfile.TemporaryDirectory() as folder:
         shortlist.compile(path, Path(folder, "sent", "1"))
+        items = dict(zip(names[-STORED:], profiles.T, strict=True))
         table = {"item_id": np.arange(effort.items), **items}
         shortlist.compile(path, Path(folder, "stored", "1"), items=table)
-        whole = [as_request(x) for x in batches]
-        looked_up = [as_request(x[:, :-STORED], ids=i) for x, i in zip(batches, ids, strict=True)]
         with ours(Path(folder)) as server:
             rivals = {
-                "all features sent": (calls.native(server.address, "sent", whole), server.pid),
-                f"{STORED} by id": (calls.native(server.address, "stored", looked_up), server.pid),
+                "all sent": (calls.native(server.address, "sent", whole, 10), server.pid),
+                "by id": (calls.native(server.address, "stored", looked_up, 10), server.pid),
             }
-            return compared(race(rivals, np.array([model.predict(x) for x in batches]), effort))
+            agree(rivals, expected)
+            return [
+                compared(f"{STORED} features by id, by {name}", timed(rivals, effort, caller))
+                for name, caller in CALLERS.items()
+            ]
 
 
 def faces(effort: Effort) -> list[Row]:
@@ -157,42 +206,58 @@ def faces(effort: Effort) -> list[Row]:
             "native gRPC": calls.native(grpc, name, [as_request(x) for x in batches]),
             "tritonclient gRPC": calls.triton_grpc(grpc, name, batches),
             "tritonclient HTTP": calls.triton_http(http, name, batches),
-            "plain JSON": calls.plain_json(http, name, batches),
+            "plain JSON": calls.plain_json(http, name, [{"rows": x} for x in batches]),
         }
-        return compared(race({k: (v, server.pid) for k, v in sent.items()}, expected, effort))
+        rivals = {face: (how, server.pid) for face, how in sent.items()}
+        agree(rivals, expected)
+        times = timed(rivals, effort)
+    return [
+        {"call": face, "us": us, "ratio": times["native gRPC"] / us} for face, us in times.items()
+    ]
 
 
-def deepfm(effort: Effort) -> list[Row]:
+def deepfm_bundle(effort: Effort, folder: Path) -> tuple[Path, list[dict[str, Any]], Array]:
+    """The bundle, the rows, ids and user of some requests, and onnxruntime's scores for them."""
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
     size, count, rows = effort.network, effort.items // 10, 500
     users, items = size.rows("user", MESSAGES), size.rows("item", count)
     picks = np.random.default_rng(0).integers(count, size=(MESSAGES, rows))
-    with tempfile.TemporaryDirectory() as folder:
-        onnx, bundle = Path(folder, "deepfm.onnx"), Path(folder, "deepfm")
+    onnx = WORK / f"served-deepfm-{effort.items}.onnx"
+    if not onnx.exists():
+        WORK.mkdir(parents=True, exist_ok=True)
         export("deepfm", size, onnx)
-        whole = onnxruntime.InferenceSession(onnx)
-        requests, expected = [], []
-        for user, ids in enumerate(picks):
-            live = size.rows("candidate", rows, seed=user)
-            requests.append(as_request(live, ids=ids, user=user))
-            feed = live | {name: values[ids] for name, values in items.items()}
-            feed |= {name: values[[user] * rows] for name, values in users.items()}
-            expected.append(whole.run(None, {i.name: feed[i.name] for i in whole.get_inputs()})[0])
-        tables = {
-            "users": {"user_id": np.arange(MESSAGES), **users},
-            "items": {"item_id": np.arange(count), **items},
-        }
-        with ours(shortlist.compile(onnx, bundle, **tables)) as server:
-            sent = calls.native(server.address, bundle.name, requests)
-            rivals = {f"DeepFM, {rows} of {count:,} items by id": (sent, server.pid)}
-            return race(rivals, np.array(expected), effort, tolerance=1e-5)
+    whole = onnxruntime.InferenceSession(onnx)
+    requests, expected = [], []
+    for user, ids in enumerate(picks):
+        live = size.rows("candidate", rows, seed=user)
+        requests.append({"rows": live, "ids": ids, "user": user})
+        feed = live | {name: values[ids] for name, values in items.items()}
+        feed |= {name: values[[user] * rows] for name, values in users.items()}
+        expected.append(whole.run(None, {i.name: feed[i.name] for i in whole.get_inputs()})[0])
+    tables = {
+        "users": {"user_id": np.arange(MESSAGES), **users},
+        "items": {"item_id": np.arange(count), **items},
+    }
+    return shortlist.compile(onnx, folder / "deepfm", **tables), requests, np.array(expected)
+
+
+def deepfm(effort: Effort) -> list[Row]:
+    with tempfile.TemporaryDirectory() as folder:
+        bundle, bodies, expected = deepfm_bundle(effort, Path(folder))
+        with ours(bundle) as server:
+            sent = calls.native(server.address, bundle.name, list(map(calls.request_of, bodies)))
+            rivals = {"DeepFM, 500 items by id": (sent, server.pid)}
+            agree(rivals, expected, 1e-5)
+            return [{"call": call, "us": us} for call, us in timed(rivals, effort).items()]
 
 
 CASES = {
     "reference": partial(against_catboost, 1000),
     "small": partial(against_catboost, 100),
+    "triton": against_triton,
+    "release": against_release,
     "footprint": footprint,
     "ids": by_id,
     "faces": faces,

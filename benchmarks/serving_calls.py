@@ -2,20 +2,20 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-import aiohttp
 import numpy as np
 import orjson
 from google.protobuf.wrappers_pb2 import BytesValue
 
+from benchmarks.serving_http import HttpTarget
 from shortlist.client.connection import Connection
 from shortlist.inputs.frame import Array
-from shortlist.inputs.request import Call, Request
+from shortlist.inputs.request import Call, Request, as_request
 from shortlist.loadtest import GrpcTarget, Traffic
-from shortlist.loadtest.targets import Failure, Send, Target
+from shortlist.loadtest.targets import Target
 from shortlist.wire import RANKER
 from shortlist.wire.replies import read_scores
 from shortlist.wire.requests import write_call
@@ -27,45 +27,27 @@ class Calls:
     traffic: Traffic
     read: Callable[[bytes], Array]
 
-    def scores(self) -> Array:
+    def replies(self) -> list[bytes]:
         """What the server answers to each message."""
 
         async def ask() -> list[bytes]:
             async with self.target.connect() as send:
                 return [await send(message, 60) for message in self.traffic.messages]
 
-        return np.array([self.read(reply) for reply in asyncio.run(ask())])
+        return asyncio.run(ask())
+
+    def scores(self) -> Array:
+        return np.array([self.read(reply) for reply in self.replies()])
 
 
-@dataclass(frozen=True)
-class HttpTarget:
-    url: str
-    headers: Mapping[str, str]
-
-    @asynccontextmanager
-    async def connect(self) -> AsyncIterator[Send]:
-        async with aiohttp.ClientSession(headers=self.headers) as session:
-
-            async def send(message: bytes, timeout: float) -> bytes:
-                try:
-                    async with (
-                        asyncio.timeout(timeout),
-                        session.post(self.url, data=message) as got,
-                    ):
-                        reply = await got.read()
-                except (TimeoutError, aiohttp.ClientError) as error:
-                    raise Failure(type(error).__name__, str(error)) from None
-                if got.status != 200:
-                    raise Failure(f"HTTP {got.status}", reply.decode())
-                return reply
-
-            yield send
-
-
-def native(address: str, model: str, requests: Sequence[Request]) -> Calls:
-    messages = [write_call(Call(model, request)) for request in requests]
+def native(
+    address: str, model: str, requests: Sequence[Request], top_k: int | None = None
+) -> Calls:
+    """Score, or with `top_k` Rank."""
+    messages = [write_call(Call(model, request, top_k=top_k)) for request in requests]
     traffic = Traffic(messages, [request.rows for request in requests], label=None)
-    return Calls(GrpcTarget(Connection(address), f"/{RANKER}/Score"), traffic, read_scores)
+    method = f"/{RANKER}/{'Score' if top_k is None else 'Rank'}"
+    return Calls(GrpcTarget(Connection(address), method), traffic, read_scores)
 
 
 def rival(address: str, order: str, batches: Array) -> Calls:
@@ -105,16 +87,20 @@ def triton_http(address: str, model: str, batches: Array) -> Calls:
     tensors = [InferInput("input", x.shape, "FP32").set_data_from_numpy(x) for x in batches]
     bodies = [InferenceServerClient.generate_request_body([tensor]) for tensor in tensors]
     headers = {"Inference-Header-Content-Length": str(bodies[0][1])}
-    target = HttpTarget(f"http://{address}/v2/models/{model}/infer", headers)
+    target = HttpTarget(address, f"/v2/models/{model}/infer", headers)
     return Calls(target, _traffic([body for body, _ in bodies], batches), read)
 
 
-def plain_json(address: str, model: str, batches: Array) -> Calls:
-    bodies = ({"model": model, "rows": x} for x in batches)
-    messages = [orjson.dumps(body, option=orjson.OPT_SERIALIZE_NUMPY) for body in bodies]
+def request_of(body: Mapping[str, Any]) -> Request:
+    return as_request(body["rows"], ids=body.get("ids"), user=body.get("user"))
+
+
+def plain_json(address: str, model: str, bodies: Sequence[Mapping[str, Any]]) -> Calls:
+    option = orjson.OPT_SERIALIZE_NUMPY
+    messages = [orjson.dumps({"model": model, **body}, option=option) for body in bodies]
     return Calls(
-        HttpTarget(f"http://{address}/v1/score", {"Content-Type": "application/json"}),
-        _traffic(messages, batches),
+        HttpTarget(address, "/v1/score", {"Content-Type": "application/json"}),
+        Traffic(messages, [request_of(body).rows for body in bodies], label=None),
         lambda reply: np.array(json.loads(reply)["scores"]),
     )
 

@@ -100,6 +100,8 @@ def family(pid: int) -> list[psutil.Process]:
 
 def cpu_seconds(pid: int) -> float:
     """From the system, so that every rival is measured in the same way."""
+    if sys.platform == "linux":  # A process's CPU clock, which unlike /proc is not in 10 ms ticks.
+        return sum(time.clock_gettime(~process.pid << 3 | 2) for process in family(pid))
     return sum(sum(process.cpu_times()[:2]) for process in family(pid))
 
 

@@ -17,7 +17,7 @@ Headers = Sequence[tuple[bytes, bytes]]
 NO_ERROR, REFUSED_STREAM, CANCEL = 0, 7, 8
 """Reasons for the end of a stream."""
 
-_READ_BYTES, _WRITE_BYTES = 1 << 20, 256 << 10
+_READ_BYTES, _WRITE_BYTES = 1024 << 10, 256 << 10
 _EVENTS_BEFORE_A_PAUSE = 2000
 """After a read of so many frames, other connections are read before this one is again."""
 _LINGER_SECONDS = 2.0
@@ -26,6 +26,19 @@ _LIMITS = ngh2.Configuration(
     stream_reset_rate_limit=(20_000, 100_000),
     max_inbound_header_count=256,
 )
+_DATA, _REQUEST, _RESPONSE, _CLOSED = (
+    ngh2.DataReceived,
+    ngh2.RequestReceived,
+    ngh2.ResponseReceived,
+    ngh2.StreamClosed,
+)
+_NOTICES = {
+    ngh2.SettingsReceived: "on_settings",
+    ngh2.SettingsAcknowledged: "on_settings_acknowledged",
+    ngh2.PingAcknowledged: "on_ping_acknowledged",
+    ngh2.GoAwayReceived: "on_goaway",
+    ngh2.ConnectionClosed: "_close",
+}
 
 
 class _ReadBuffer(threading.local):
@@ -59,8 +72,8 @@ class Http2Connection(asyncio.BufferedProtocol):
     def on_headers(self, stream: int, headers: Headers, end: bool) -> None:
         """A request, a response or trailers. `end` says that the peer sends no more on it."""
 
-    def on_data(self, stream: int, data: bytes, end: bool) -> None:
-        pass
+    def on_data(self, stream: int, pieces: list[bytes], end: bool) -> None:
+        """The payloads of the frames that one read brought for a stream."""
 
     def on_stream_closed(self, stream: int, reason: int) -> None:
         pass
@@ -139,26 +152,29 @@ class Http2Connection(asyncio.BufferedProtocol):
             self._handling = False
 
     def _dispatch(self, events: Sequence[Any]) -> None:
+        pieces: dict[int, list[bytes]] = {}
         for event in events:
             kind = type(event)
-            if kind is ngh2.DataReceived:
-                self.on_data(event.stream_id, event.data, event.end_stream)
-            elif kind is ngh2.RequestReceived or kind is ngh2.ResponseReceived:
+            if kind is _DATA:
+                stream = event.stream_id
+                if stream in pieces:
+                    pieces[stream].append(event.data)
+                else:
+                    pieces[stream] = [event.data]
+                if event.end_stream:
+                    self.on_data(stream, pieces.pop(stream), True)
+            elif kind is _REQUEST or kind is _RESPONSE:
                 self.on_headers(event.stream_id, event.headers, event.end_stream)
-            elif kind is ngh2.StreamClosed:
+            elif kind is _CLOSED:
                 self.on_stream_closed(event.stream_id, event.error_code)
             elif kind is ngh2.TrailersReceived:
+                self.on_data(event.stream_id, pieces.pop(event.stream_id, []), False)
                 self.on_headers(event.stream_id, event.headers, True)
-            elif kind is ngh2.SettingsReceived:
-                self.on_settings()
-            elif kind is ngh2.SettingsAcknowledged:
-                self.on_settings_acknowledged()
-            elif kind is ngh2.PingAcknowledged:
-                self.on_ping_acknowledged()
-            elif kind is ngh2.GoAwayReceived:
-                self.on_goaway()
-            elif kind is ngh2.ConnectionClosed:
-                self._close()
+            elif kind in _NOTICES:
+                getattr(self, _NOTICES[kind])()
+        if pieces:
+            for stream, unfinished in pieces.items():
+                self.on_data(stream, unfinished, False)
 
     def _reset_unwanted(self) -> bytes:
         """Only after the responses have gone out, or the resets would overtake them."""

@@ -54,6 +54,13 @@ def test_any_other_row_leaves_the_list_to_the_plain_parser(odd, at):
     assert parse(json.dumps(body).encode()) == body
 
 
+def test_whole_numbers_stay_integers_of_64_bits():
+    rows = [2**63 - 1, -(2**63), *range(1000)]
+    found = parse(json.dumps({"rows": rows}).encode())["rows"]
+    assert found.dtype == np.int64 and found.tolist() == rows
+    assert parse(json.dumps({"rows": [2**63, *rows]}).encode())["rows"] == [2**63, *rows]
+
+
 def test_a_list_under_another_key_or_in_a_string_stays_what_it_was():
     body = {"context": {"rows": MATRIX}, "note": 'a":' + json.dumps(MATRIX), "rows": [[1]]}
     assert parse(json.dumps(body).encode()) == body

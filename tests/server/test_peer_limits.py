@@ -1,10 +1,11 @@
 """Large, slow, silent and flooding peers: each is bounded, and other callers are still served."""
 
 import gzip
+import json
 import resource
 import struct
-from contextlib import ExitStack, suppress
-from http.client import HTTPResponse
+from contextlib import ExitStack, closing, suppress
+from http.client import HTTPConnection, HTTPResponse
 
 import ngh2
 import numpy as np
@@ -217,3 +218,22 @@ def test_an_old_http_connection_is_asked_to_close(bundles):
             return b"connection: close" in s.recv(1000).lower()
 
         wait_for(closes)
+
+
+def test_an_http_connection_serves_again_after_large_bodies_were_refused(bundles, ranker):
+    body = json.dumps({"rows": np.tile(ranker.x, (20, 1)).tolist()}).encode()
+    with serve(bundles[1], "--max-queue", 1, "--max-queue-seconds", 100) as server:
+        connection = HTTPConnection(server.http_address, timeout=60)
+
+        def score():
+            connection.request("POST", "/v1/score", body)
+            response = connection.getresponse()
+            return response.status, json.loads(response.read())
+
+        with post(server.http_address, 100, b"{") as _, closing(connection):
+            replies = [score()]
+            while replies[-1][0] != 200:
+                replies.append(score())
+        assert_allclose(replies[-1][1]["scores"], np.tile(ranker.scores + 1, 20), atol=1e-5)
+        assert all(status == 429 and "overloaded" in r["error"] for status, r in replies[:-1])
+        assert server.metric("shortlist_requests_total", status="overloaded") == len(replies) - 1

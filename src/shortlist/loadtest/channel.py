@@ -143,9 +143,9 @@ class _Link(Http2Connection):
         self.announce(window=_WINDOW_BYTES, frame=1 << 20)
         self.open_window(0, _WINDOW_BYTES)
 
-    def on_data(self, stream: int, data: bytes, end: bool) -> None:
+    def on_data(self, stream: int, pieces: list[bytes], end: bool) -> None:
         if (call := self.calls.get(stream)) is not None:
-            call.chunks.append(data)
+            call.chunks += pieces
 
     def on_headers(self, stream: int, headers: Headers, end: bool) -> None:
         if end and (call := self.calls.pop(stream, None)) is not None:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
 
+from shortlist.pages.axes import Axis, even_ticks
+
 WIDTH, HEIGHT = 920, 280
 LEFT, RIGHT, TOP, BOTTOM = 64, 896, 12, 236
 
@@ -17,20 +19,6 @@ class Mark(NamedTuple):
     x: float
     y: float
     value: float
-
-
-@dataclass(frozen=True)
-class Axis:
-    title: str
-    ticks: Sequence[float]
-    start: int
-    end: int
-    logarithmic: bool = False
-
-    def place(self, value: float) -> float:
-        scale = math.log if self.logarithmic else float
-        low, high = scale(self.ticks[0]), scale(self.ticks[-1])
-        return round(self.start + (scale(value) - low) / (high - low) * (self.end - self.start), 1)
 
 
 @dataclass(frozen=True)
@@ -55,8 +43,8 @@ def chart(
     if not ys:
         return None
     ys += [limit] if limit else []
-    across = Axis(x_title, _even_ticks(max(xs), 10), LEFT, RIGHT)
-    ticks = _log_ticks(min(ys), max(ys)) if logarithmic else _even_ticks(max(ys) * 1.05, 5)
+    across = Axis(x_title, even_ticks(0, max(xs), 10), LEFT, RIGHT)
+    ticks = _log_ticks(min(ys), max(ys)) if logarithmic else even_ticks(0, max(ys) * 1.05, 5)
     up = Axis(y_title, ticks, BOTTOM, TOP, logarithmic)
     stretches = {name: _stretches(points, across, up) for name, points in lines.items()}
     return Chart(across, up, stretches, limit)
@@ -68,13 +56,6 @@ def _stretches(points: Points, across: Axis, up: Axis) -> list[list[Mark]]:
         for missing, stretch in groupby(points, lambda point: point[1] is None)
         if not missing
     ]
-
-
-def _even_ticks(highest: float, most: int) -> list[float]:
-    rough = (highest or 1) / most
-    decade = 10.0 ** math.floor(math.log10(rough))
-    step = next(factor * decade for factor in (1, 2, 5, 10) if factor * decade >= rough)
-    return [index * step for index in range(math.ceil((highest or 1) / step) + 1)]
 
 
 def _log_ticks(lowest: float, highest: float) -> list[float]:

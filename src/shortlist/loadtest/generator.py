@@ -21,6 +21,7 @@ from shortlist.loadtest.load import MAX_CONCURRENCY, Load, Share, schedule
 from shortlist.loadtest.samples import NOT_SENT, Log
 from shortlist.loadtest.targets import Failure, Send, Target
 from shortlist.loadtest.traffic import Traffic
+from shortlist.system.allocator import reuse_large_buffers
 
 CONNECT_SECONDS = 30.0
 IN_FLIGHT_BYTES = 256 << 20
@@ -150,6 +151,8 @@ class Generator:
 
 def main(pipe: Pipe, target: Target, connections: int, share: Share) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    reuse_large_buffers()
+    gc.set_threshold(50_000)
     # select() wakes to the microsecond. epoll and uvloop round timers to a millisecond, which is
     # more than most requests take and would be counted as latency.
     loop = asyncio.SelectorEventLoop(selectors.SelectSelector())

@@ -1,25 +1,16 @@
 """The report as one HTML page, with no script and nothing to fetch."""
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
 from shortlist.loadtest import charts
 from shortlist.loadtest.charts import Chart, Points, chart
 from shortlist.loadtest.report import Report, counted, figure, verdict
 from shortlist.loadtest.summary import Summary
+from shortlist.pages import render_page
 
 
 def render(report: Report, max_p99: float | None = None) -> str:
-    environment = Environment(
-        loader=PackageLoader("shortlist.loadtest", "."),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters.update(
-        figure=figure, counted=counted, verdict=verdict, tick=lambda value: f"{value:,.10g}"
-    )
-    return environment.get_template("page.html").render(
+    return render_page(
+        "shortlist.loadtest",
+        {"figure": figure, "counted": counted, "verdict": verdict},
         report=report,
         canvas=charts,
         against_load=_against_load(report.runs, max_p99),

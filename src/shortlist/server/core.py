@@ -34,7 +34,9 @@ _SAMPLE_ITEMS, _SAMPLE_USERS = 10_000, 1_000
 
 def decoding_costs() -> Costs:
     """For `Core.decode`. Each face keeps its own, which start at a millisecond a megabyte."""
-    return Costs({0: 1e-6})
+    costs = Costs({0: 1e-6})
+    costs.longest_on_loop = 0.005  # Decoding holds the interpreter lock, so a thread gains less.
+    return costs
 
 
 class Core:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 _SIZES = 34
+_SHORT_SECONDS = 0.002
 _UNKNOWN_SECONDS = 0.015
 _TEXT_BYTE_SECONDS = 3e-5
 """What a small transformer takes. Like the figure above, it holds only until one is measured."""
@@ -18,8 +19,8 @@ class Costs:
         for rows, seconds in sorted(measured.items()):
             size = (rows + 1).bit_length()
             self._rates[size:] = [seconds / (rows + 1)] * (_SIZES - size)
-        self.unpredictable = False
-        """Whether a request may take far longer than expected, so that it needs a thread."""
+        self.longest_on_loop = _SHORT_SECONDS
+        """Work that is expected to take longer goes to a thread. At -1, all of it does."""
         self.reads_text: bool | None = None
         """Whether the model has text inputs, once the core has looked."""
 
@@ -36,7 +37,7 @@ class Costs:
     def of_text(self) -> "Costs":
         """Of scoring text, by its bytes in place of rows."""
         costs = Costs({0: _TEXT_BYTE_SECONDS})
-        costs.unpredictable = costs.reads_text = True
+        costs.longest_on_loop, costs.reads_text = -1, True
         return costs
 
     def expect(self, rows: int) -> float:
@@ -51,7 +52,7 @@ class Costs:
     def note_fallback(self, rows: int, seconds: float, flags: Sequence[str]) -> None:
         """After a pipeline that may fall back. While it does, that is what a request costs."""
         fell_back = any(flag.startswith("fallback:") for flag in flags)
-        self.unpredictable = fell_back or bool(self.reads_text)
+        self.longest_on_loop = -1 if fell_back or self.reads_text else _SHORT_SECONDS
         if fell_back:
             self._rates[(rows + 1).bit_length()] = seconds / (rows + 1)
 

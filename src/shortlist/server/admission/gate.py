@@ -76,6 +76,7 @@ class Gate:
         self._settings, self._loop = settings, asyncio.get_running_loop()
         self._queued, self._queued_bytes = _QUEUED.cell(), _QUEUED_BYTES.cell()
         self._places = self._bytes = 0
+        self._few = min(_NO_QUEUE, settings.max_queue - 1)
         self._receiving: dict[Ticket, None] = {}
         """Oldest first."""
         self._waiting: deque[Callable[[], float | None]] = deque()
@@ -93,10 +94,7 @@ class Gate:
 
     def admit(self, sender: Sender, now: float, deadline: float | None) -> Ticket | None:
         """None if the request would wait too long. Every ticket must be released."""
-        if self._is_full(sender, now, deadline) and (
-            not self._drop_stalled(now) or self._is_full(sender, now, deadline)
-        ):
-            self.shedding_until = now + _SHEDDING_SECONDS
+        if self._places > self._few and self.refuses(sender, now, deadline):
             return None
         ticket = Ticket(sender, now, deadline)
         self._receiving[ticket] = None
@@ -108,6 +106,14 @@ class Gate:
     def has_waiting(self) -> bool:
         return bool(self._waiting)
 
+    def refuses(self, sender: Sender, now: float, deadline: float | None) -> bool:
+        if self._is_full(sender, now, deadline) and (
+            not self._drop_stalled(now) or self._is_full(sender, now, deadline)
+        ):
+            self.shedding_until = now + _SHEDDING_SECONDS
+            return True
+        return False
+
     def longest_wait(self, now: float, deadline: float | None) -> float:
         most = self._settings.max_queue_seconds
         if deadline is not None:
@@ -116,9 +122,8 @@ class Gate:
         return min(most, self._patience * (1 + max(now - self._gave_up_at, 0.0)))
 
     def _is_full(self, sender: Sender, now: float, deadline: float | None) -> bool:
-        places = self._places
-        if places <= _NO_QUEUE or places >= self._settings.max_queue:
-            return places >= self._settings.max_queue
+        if self._places <= self._few or self._places >= self._settings.max_queue:
+            return self._places > self._few
         ahead = len(self._receiving) + len(self._waiting)
         if (backlog := sender.backlog) and backlog.length and sender.streak >= _LONG_STREAK:
             wait = backlog.seconds * (1 + ahead / backlog.length)

@@ -24,7 +24,6 @@ from shortlist.server.admission.gate import TICKET, Backlog, Gate
 
 T = TypeVar("T")
 
-_SHORT_SECONDS = 0.002
 _LANE_SECONDS = 0.025, 0.25
 """The longest work of the first thread, and of the second."""
 _SPARE_JOBS = 8
@@ -118,7 +117,7 @@ class Scheduler:
         left = inf if deadline is None else deadline - start
         if ticket is not None:
             ticket.worked = True
-        if cost > _SHORT_SECONDS or costs.unpredictable:
+        if cost > costs.longest_on_loop:
             lane = self._lanes[bisect(_LANE_SECONDS, cost)]
             if ticket is not None:
                 ticket.backlog = lane

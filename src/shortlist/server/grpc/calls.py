@@ -26,11 +26,6 @@ MOST_UNSENT_BYTES = 8 << 20
 class StreamCall:
     """What both kinds of call share. It is also the method's `CallContext`."""
 
-    __slots__ = (
-        *("_connection", "_core", "_headers", "_stream", "_task"),
-        *("answered", "deadline", "receiving", "since", "started", "ticket"),
-    )
-
     def __init__(
         self,
         connection: Http2Connection,
@@ -40,7 +35,12 @@ class StreamCall:
         now: float,
         deadline: float | None,
         ticket: Ticket | None,
+        method: Any,
     ) -> None:
+        self._method = method
+        self._chunks: list[Payload] = []
+        self.unsent = 0
+        """The bytes of a large reply, which count against the budget until they have left."""
         self._connection, self._core, self._stream = connection, core, stream
         self._headers, self.deadline, self.ticket = headers, deadline, ticket
         self._task: asyncio.Task[Any] | None = None
@@ -51,7 +51,7 @@ class StreamCall:
     def headers(self) -> Iterable[tuple[str, str]]:
         return ((k.decode("latin-1"), v.decode("latin-1")) for k, v in self._headers.items())
 
-    def receive(self, data: bytes, end: bool) -> None:
+    def receive(self, pieces: list[bytes], end: bool) -> None:
         """A ShortlistError from here is for `fail`."""
         raise NotImplementedError
 
@@ -71,6 +71,10 @@ class StreamCall:
             self.ticket = None
         if self._task is not None:
             self._task.cancel()
+        if self.unsent:
+            self._core.gate.count_bytes(-self.unsent)
+            self.unsent = 0
+        self._chunks.clear()
 
     def _send_status(self, error: Exception) -> None:
         response = grpc_headers.refusal(*status_of(error))
@@ -90,53 +94,46 @@ class StreamCall:
 
 
 class UnaryCall(StreamCall):
-    __slots__ = ("_chunks", "_compressed", "_expected", "_method", "_received", "_unsent")
+    _method: Unary
+    _compressed, _received, _expected = 0, 0, -1
 
-    def begin(self, method: Unary) -> None:
-        self._method = method
-        self._chunks: list[Payload] = []
-        self._received = self._unsent = 0
-        self._expected = -1
-
-    def receive(self, data: bytes, end: bool) -> None:
-        chunks, ticket = self._chunks, self.ticket
+    def receive(self, pieces: list[bytes], end: bool) -> None:
+        chunks, ticket, gate = self._chunks, self.ticket, self._core.gate
         self.receiving = not end
-        if self._expected < 0:
-            self._receive_prefix(data)
-        elif data:
-            chunks.append(data)
-            self._received = received = self._received + len(data)
-            if received > self._expected or len(chunks) > 1024 + (received >> 8):
-                raise InputError("expected one message, in frames of a usual size, found more")
+        chunks += pieces
+        self._received += sum(map(len, pieces))
+        if self._expected < 0 and self._received >= _PREFIX.size:
+            self._take_prefix()
+        received = self._received
+        if received > self._expected >= 0 or len(chunks) > 1024 + (received >> 8):
+            raise InputError("expected one message, in frames of a usual size, found more")
         if ticket is not None:
-            ticket.received = self._received
-            if self._received > ticket.size:
-                self._core.gate.reserve(ticket, self._received)
+            ticket.received = received
+            if received > ticket.size:
+                gate.reserve(ticket, received)
         if not end:
             return
-        if self._received != self._expected:
-            raise InputError("expected one whole message, found none, a part or more")
-        if ticket is None or self._core.gate.has_turn(ticket):
+        if received != self._expected:
+            raise InputError("expected one whole message, found none or only a part")
+        if ticket is None or gate.has_turn(ticket):
             self._start()
         else:
-            self._core.gate.wait_for_turn(self._start)
+            gate.wait_for_turn(self._start)
 
-    def _receive_prefix(self, data: bytes) -> None:
-        if self._chunks:
-            data = b"".join([self._chunks.pop(), data])
-        if len(data) < _PREFIX.size:
-            self._chunks.append(data)
-            return
-        self._compressed, self._expected = _PREFIX.unpack_from(data)
-        most = SMALL_BYTES if self.ticket is None else self._core.settings.max_message_bytes
-        check_size(self._expected, most)
-        if self._compressed:
-            self._check_compression(self._compressed)
+    def _take_prefix(self) -> None:
+        chunks, core = self._chunks, self._core
+        if len(chunks[0]) < _PREFIX.size:
+            chunks[:] = [b"".join(chunks)]
+        first = chunks[0]
+        self._compressed, self._expected = compressed, size = _PREFIX.unpack_from(first)
+        check_size(size, SMALL_BYTES if self.ticket is None else core.settings.max_message_bytes)
+        if compressed:
+            self._check_compression(compressed)
         if self.ticket is not None:
-            self._core.gate.reserve(self.ticket, self._expected)
-        self._received = len(data) - _PREFIX.size
+            core.gate.reserve(self.ticket, size)
+        self._received -= _PREFIX.size
         # A view saves copying a large frame.
-        self._chunks.append((data if len(data) < 4096 else memoryview(data))[_PREFIX.size :])
+        chunks[0] = (first if len(first) < 4096 else memoryview(first))[_PREFIX.size :]
 
     def _start(self) -> float | None:
         """Most calls are answered before this returns, with no task and no future."""
@@ -203,29 +200,23 @@ class UnaryCall(StreamCall):
         self.close()
         self.since = monotonic()
         if size > _LARGE_REPLY_BYTES:
-            self._unsent = size
+            self.unsent = size
             self._core.gate.count_bytes(size)
         connection.flush()
 
-    def close(self) -> None:
-        StreamCall.close(self)
-        self._chunks.clear()
-        if self._unsent:
-            self._core.gate.count_bytes(-self._unsent)
-            self._unsent = 0
-
 
 class StreamingCall(StreamCall):
-    __slots__ = ("_buffer", "_messages", "_responded")
+    _method: Streaming
 
-    def begin(self, method: Streaming) -> None:
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
         self._buffer, self._responded = bytearray(), False
         self._messages: asyncio.Queue[bytes | None] = asyncio.Queue()
-        self._await(asyncio.create_task(self._serve(method)))
+        self._await(asyncio.create_task(self._serve()))
 
-    def receive(self, data: bytes, end: bool) -> None:
+    def receive(self, pieces: list[bytes], end: bool) -> None:
         buffer = self._buffer
-        buffer += data
+        buffer += b"".join(pieces)
         self.receiving = not end
         while len(buffer) >= _PREFIX.size:
             compressed, length = _PREFIX.unpack_from(buffer)
@@ -249,12 +240,12 @@ class StreamingCall(StreamCall):
         while (message := await self._messages.get()) is not None:
             yield message
 
-    async def _serve(self, method: Streaming) -> None:
+    async def _serve(self) -> None:
         connection = self._connection
         connection.send_headers(self._stream, grpc_headers.RESPONSE)
         self._responded = True
         try:
-            async for reply in method.answer(self._requests()):
+            async for reply in self._method.answer(self._requests()):
                 if connection.unsent_bytes > MOST_UNSENT_BYTES:
                     raise OverloadedError("too many replies on this connection are unread")
                 connection.send(self._stream, _PREFIX.pack(0, len(reply)) + reply)

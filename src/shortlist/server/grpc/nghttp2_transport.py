@@ -23,9 +23,12 @@ from shortlist.server.security import Security
 _MOST_STREAMS = 2048
 _MOST_UNQUEUED_CALLS = 128
 """Probes and streams on one connection. They need no ticket, and some need no token."""
-_FRAME_BYTES, _WINDOW_BYTES = 1 << 20, 8 << 20
+_FRAME_BYTES, _WINDOW_BYTES = (
+    1024 << 10,
+    8192 << 10,
+)
 """A connection gets these once a call of its has been admitted."""
-_SHEDDING_WINDOW_BYTES = 1 << 10
+_SHEDDING_WINDOW_BYTES = 1024
 """Under overload a call sends only this much until it is admitted, so that a refusal is cheap."""
 _GOAWAY_SECONDS = 1.0
 
@@ -95,7 +98,7 @@ class _GrpcConnection(Http2Connection):
                 self._core.reject(error)
                 self.refuse(stream, grpc_headers.refusal(*status_of(error)), still_sending=not end)
         if end:
-            self.on_data(stream, b"", True)
+            self.on_data(stream, [], True)
 
     def _open(self, stream: int, headers: dict[bytes, bytes], end: bool) -> None:
         core, security = self._core, self._server.security
@@ -121,8 +124,7 @@ class _GrpcConnection(Http2Connection):
             core.reject(_OVERLOAD)
             self.refuse(stream, _OVERLOAD_RESPONSE, still_sending=not end)
             return self._set_window(_SHEDDING_WINDOW_BYTES)
-        self._calls[stream] = call = UnaryCall(self, core, stream, headers, now, deadline, ticket)
-        call.begin(method)
+        self._calls[stream] = UnaryCall(self, core, stream, headers, now, deadline, ticket, method)
         if self._window != _WINDOW_BYTES:
             self.open_window(stream, _WINDOW_BYTES)
             if not self._window or now > core.gate.shedding_until:
@@ -139,13 +141,10 @@ class _GrpcConnection(Http2Connection):
         if len(self._unqueued) >= _MOST_UNQUEUED_CALLS:
             raise OverloadedError("too many health checks or streams are open on this connection")
         self._unqueued.add(stream)
-        arguments = self, self._core, stream, headers, monotonic(), deadline, None
-        if isinstance(method, Unary):
-            self._calls[stream] = unary = UnaryCall(*arguments)
-            unary.begin(method)
-        else:
-            self._calls[stream] = streaming = StreamingCall(*arguments)
-            streaming.begin(method)
+        kind = UnaryCall if isinstance(method, Unary) else StreamingCall
+        self._calls[stream] = kind(
+            self, self._core, stream, headers, monotonic(), deadline, None, method
+        )
 
     def _set_window(self, size: int) -> None:
         if size != self._window:
@@ -160,11 +159,11 @@ class _GrpcConnection(Http2Connection):
             if call.receiving and call.ticket is not None:
                 self.open_window(stream, _WINDOW_BYTES)
 
-    def on_data(self, stream: int, data: bytes, end: bool) -> None:
+    def on_data(self, stream: int, pieces: list[bytes], end: bool) -> None:
         call = self._calls.get(stream)
         if call is not None and call.receiving:
             try:
-                call.receive(data, end)
+                call.receive(pieces, end)
             except ShortlistError as error:
                 self._core.reject(error)
                 call.fail(error)
@@ -172,10 +171,12 @@ class _GrpcConnection(Http2Connection):
     def on_stream_closed(self, stream: int, reason: int) -> None:
         call = self._calls.pop(stream, None)
         if call is not None:
-            if call.ticket is not None and not call.started:
-                self._core.reject(asyncio.CancelledError())
-            call.close()
-            self._unqueued.discard(stream)
+            if not call.answered or call.unsent:
+                if call.ticket is not None and not call.started:
+                    self._core.reject(asyncio.CancelledError())
+                call.close()
+            if self._unqueued:
+                self._unqueued.discard(stream)
 
     def retire(self) -> None:
         """Have the peer take its next calls to a new connection. No call is lost on the way."""

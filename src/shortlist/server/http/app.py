@@ -59,7 +59,9 @@ class HttpTransport:
         await self._runner.setup()
         server = cast(web.Server, self._runner.server)
         listener.listen(
-            ports.http, lambda peer: HttpConnection(server, peer, quiet), self._security.ssl_context
+            ports.http,
+            lambda peer: HttpConnection(server, self._core, peer, quiet),
+            self._security.ssl_context,
         )
 
     async def stop(self, seconds: float) -> None:
@@ -91,7 +93,6 @@ class HttpTransport:
         finally:
             if ticket is not None:
                 core.gate.release(ticket)
-            connection.await_headers(request)
         peer.active_at = monotonic()
         if peer.active_at > peer.renew_at:
             response.force_close()

@@ -29,7 +29,7 @@ Holders = Callable[[dict[str, Any]], Iterable[tuple[Any, Container[str]]]]
 
 
 def parse_numbers_apart(text: bytes, holders: Holders) -> dict[str, Any]:
-    """As `parse_json`, but a long list or matrix of numbers may come as an array of float64."""
+    """As `parse_json`, but a long list or matrix of numbers may come as an array."""
     spans: dict[str, tuple[int, int]] = {}
     parts: list[bytes] = []
     done = 0
@@ -72,7 +72,9 @@ def _put_back(
 
 
 def _read_array(text: bytes, start: int, end: int) -> Array | None:
-    """None unless it is a flat list, or rows of one length, of numbers that float64 holds."""
+    """None unless it is a flat list, or rows of one length, of numbers that an array holds."""
+    whole = all(text.find(byte, start, end) < 0 for byte in b".eEnN")
+    code, dtype = ("i", np.int64) if whole else ("d", np.float64)
     nested, parser = text.find(b"[", start + 1, end) >= 0, simdjson.Parser()
     pieces: list[Array] = []
     widths: set[int] = set()
@@ -83,7 +85,7 @@ def _read_array(text: bytes, start: int, end: int) -> Array | None:
             piece = piece.replace(b"null", stand_in).replace(b"NaN", stand_in)
         try:
             rows: Any = parser.parse(piece)
-            values = np.frombuffer(rows.as_buffer(of_type="d"), np.float64)
+            values = np.frombuffer(rows.as_buffer(of_type=code), dtype)
             if nested:
                 widths.update(map(len, rows))
         except (ValueError, TypeError, RuntimeError):
@@ -93,7 +95,7 @@ def _read_array(text: bytes, start: int, end: int) -> Array | None:
             values[values == _MISSING] = np.nan
         if not len(values) or (nested and lists != len(rows) + 1) or len(widths) > 1:
             return None
-        if np.fmax.reduce(values) >= _EXACT or np.fmin.reduce(values) <= -_EXACT:
+        if not whole and max(np.fmax.reduce(values), -np.fmin.reduce(values)) >= _EXACT:
             return None
         pieces.append(values)
     array = np.concatenate(pieces)

@@ -10,7 +10,7 @@ from contextlib import suppress
 from time import monotonic
 
 from shortlist.monitoring import CounterMetric, GaugeMetric
-from shortlist.server.admission.gate import Sender
+from shortlist.server.admission.gate import Gate, Sender
 from shortlist.server.settings import Settings
 
 _FIRST_REQUEST_SECONDS = 10.0
@@ -29,6 +29,8 @@ class Peer(Sender):
 
     def __init__(self, peers: set["Peer"], longest_age: float) -> None:
         self._peers = peers
+        self.plain_socket: socket.socket | None = None
+        """Unless it speaks TLS."""
         self.active_at = monotonic()
         self.renew_at = self.active_at + longest_age * random.uniform(0.9, 1.1)
         self.greeted = False
@@ -62,8 +64,9 @@ MakeProtocol = Callable[[Peer], asyncio.BaseProtocol]
 class Listener:
     """Make and call it on the event loop."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings, self._loop = settings, asyncio.get_running_loop()
+    def __init__(self, settings: Settings, gate: Gate) -> None:
+        self._settings, self._gate, self._loop = settings, gate, asyncio.get_running_loop()
+        self._unsent = 0
         files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         self._most = settings.max_connections
         if files != resource.RLIM_INFINITY:
@@ -123,6 +126,7 @@ class Listener:
             sock.close()
             return
         peer = Peer(self._peers, self._settings.max_connection_age)
+        peer.plain_socket = None if tls else sock
 
         async def connect() -> None:
             with suppress(OSError):  # Such as a failed TLS handshake.
@@ -160,3 +164,5 @@ class Listener:
                 peer.drop("not_reading")
             elif peer.on_sweep is not None:
                 peer.on_sweep(now)
+        earlier, self._unsent = self._unsent, sum(peer.unsent for peer in self._peers)
+        self._gate.count_bytes(self._unsent - earlier)

@@ -54,14 +54,16 @@ async def _run(
 ) -> None:
     security = Security(settings.security, settings.host)
     async with AsyncExitStack() as stack:
-        live = _open_live(settings)
+        live = _open_live(settings, work)
         changes = ProfileChanges(settings, work.folder, live)
         services: list[Service] = [live, changes] if live else [changes]
         for service in services:
             stack.push_async_callback(service.close)
         extras = Extras(live, _open_log(settings, stack), _open_tracer(settings, stack))
         repository = (
-            open_repository(settings, work, live.check, live.provides, changes.follow)
+            open_repository(
+                settings, work, live.check, live.provides, changes.follow, live.rule_inputs
+            )
             if live
             else open_repository(settings, work, follow=changes.follow)
         )
@@ -80,7 +82,7 @@ async def _run(
         transport = GrpcioTransport if settings.grpc_transport == "grpcio" else Nghttp2Transport
         grpc = transport(_grpc_methods(core, metrics, services), core, security)
         http = HttpTransport(core, security, metrics.text, routes)
-        listener = Listener(settings)
+        listener = Listener(settings, core.gate)
         await grpc.start(ports, listener)
         await http.start(ports, listener)
         repository.watch()
@@ -96,11 +98,11 @@ async def _run(
     logs.info("stopped")
 
 
-def _open_live(settings: Settings) -> "Live | None":
-    if (settings.path / "features.toml").exists():
+def _open_live(settings: Settings, work: Workspace) -> "Live | None":
+    if work.features is not None:
         from shortlist.server.live_features import open_live
 
-        return open_live(settings)
+        return open_live(settings, work)
     if settings.cold_state:
         raise InputError(
             f"--cold-state keeps live features, but {settings.path} has no features.toml"
@@ -133,7 +135,7 @@ def _open_tracer(settings: Settings, stack: AsyncExitStack) -> "Tracer | None":
 def _grpc_methods(core: Core, metrics: Metrics, services: list[Service]) -> Methods:
     methods = {**ranker_methods(core, metrics.cpu_seconds), **inference_methods(core)}
     for service in services:
-        methods.update((getattr(service, "grpc_handler", None) or service.grpc_methods)(core))
+        methods.update(service.grpc_methods(core))
     names = [*service_names(methods), HEALTH]
     pools = [descriptor_pool.Default(), messages.POOL]
     return {**methods, **health_methods(core, names), **reflection_methods(names, pools)}
