@@ -37,10 +37,11 @@ def test_columns_bind_by_the_names_given(train):
         "".join(f"{at} {name} float\n" for at, name in reversed(list(enumerate(NAMES)))),
         "\ufeff# One name a line\n" + "\n\n".join(NAMES),
         ", ".join(NAMES),
+        "".join(f'"{at}";"{name}";"q"\n' for at, name in enumerate(NAMES)),
         json.dumps(NAMES),
         json.dumps({"featureset": {"features": [{"name": name} for name in NAMES]}}),
     ],
-    ids=["xgboost", "spaces", "lines", "header", "json", "feature set"],
+    ids=["xgboost", "spaces", "lines", "header", "spreadsheet", "json", "feature set"],
 )
 def test_feature_maps(booster, text, tmp_path):
     (tmp_path / "map").write_text(text)

@@ -16,8 +16,10 @@ GivenNames = Iterable[str] | str | PathLike[str] | None
 """The names in column order, as a list, as text with commas, or as a feature map's path."""
 
 MAX_MAP_BYTES = 1 << 26
-_NUMBERED = re.compile(r"(\d+)(?:\t([^\t]+)(?:\t\w+)?| +(.+?) +(?:i|q|c|int|float))")
-"""A line of XGBoost's feature map, or of CatBoost's feature names."""
+_NUMBERED = re.compile(
+    r"(\d+)(?:([\t,;])(.+?)(?:\2 *(?:i|q|c|int|float))?| +(.+?) +(?:i|q|c|int|float))"
+)
+"""A line of XGBoost's feature map, or of CatBoost's feature names: number, name and type."""
 
 
 def read_names(given: GivenNames) -> tuple[str, ...] | None:
@@ -88,15 +90,16 @@ def _from_file(path: Path) -> list[str]:
         raise InputError(f"{path}: expected a feature map in UTF-8; save it as that") from None
     except (ValueError, TypeError, KeyError, RecursionError):
         raise InputError(f"{path}: expected a JSON list of names, or an LTR feature set") from None
-    lines = [line.strip() for line in text.splitlines()]
+    lines = [line.replace('"', "").strip() for line in text.splitlines()]
     lines = [line for line in lines if line and not line.startswith("# ")]
     numbered = [match for line in lines if (match := _NUMBERED.fullmatch(line))]
-    if not numbered:
-        return [name.strip() for name in lines[0].split(",")] if len(lines) == 1 else lines
-    by_number = {int(match[1]): match[2] or match[3] for match in numbered}
-    if sorted(by_number) != list(range(len(lines))):
+    if not numbered and len(lines) == 1:  # A table's header.
+        return [name.strip() for name in re.split("[\t,;]", lines[0])]
+    by_number = {int(match[1]): (match[3] or match[4]).strip() for match in numbered}
+    names = [by_number.get(at, "") for at in range(len(lines))] if numbered else lines
+    if not names or any(not name or "\t" in name for name in names):
         raise InputError(
-            f"{path}: expected one line for each column from 0 to {len(lines) - 1}, with its "
-            "number, a tab and its name"
+            f"{path}: expected a line for each column, with its name alone or with its number "
+            "from 0, a tab and its name"
         )
-    return [by_number[number] for number in range(len(lines))]
+    return names
