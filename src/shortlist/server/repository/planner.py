@@ -13,7 +13,7 @@ from shortlist.pipeline import PIPELINE_FILE
 from shortlist.schema import Schema
 from shortlist.server.repository.catalog import Catalog
 from shortlist.server.repository.copies import Copies
-from shortlist.server.repository.listing import Listing, is_lone_model, loose_models, scan
+from shortlist.server.repository.listing import Listing, Snapshot, is_lone_model, loose_models, scan
 from shortlist.server.repository.loader import Loader
 from shortlist.server.repository.observer import LastGood, Observer
 from shortlist.server.repository.plan import ModelPlan, Plan, Source, WorkerReport
@@ -78,15 +78,16 @@ class Planner:
         self._finish()
 
     def start_over(self, plan: Plan, missing: list[Source]) -> None:
-        """Give up the models with a version that no worker has and that cannot be loaded again."""
+        """Plan afresh for each model with a version that no worker, copy or folder still has."""
         for source in missing:
-            if reason := self._loader.jobs.get(source).reason or self._copies.failure(source):
-                logs.warning(
-                    "version_lost", model=source.model, version=source.version, reason=reason
-                )
+            if (
+                self._copies.failure(source)
+                and Snapshot.of(source.snapshot.path) != source.snapshot
+            ):
+                logs.warning("version_lost", model=source.model, version=source.version)
                 blank = ModelPlan(plan.models[source.model].routing_file)
-                models, withheld = {**plan.models, source.model: blank}, {source.model}
-                plan = replace(plan, models=models, withheld=plan.withheld | withheld)
+                models = {**plan.models, source.model: blank}
+                plan = Plan(models, started=False, withheld=plan.withheld | {source.model})
         self._adopt(plan)
 
     def outcome(self, source: Source) -> Outcome:
@@ -183,14 +184,15 @@ class Planner:
 
     def _finish(self) -> None:
         plan = self._plan
-        if plan.started:
-            still = {name for name, m in plan.models.items() if m.status and not m.default}
-            self._adopt(replace(plan, withheld=plan.withheld & still))
-        elif not plan.loading:
+        unserved = {name for name, m in plan.models.items() if m.status and not m.default}
+        withheld = plan.withheld & unserved
+        if not plan.started:
+            if plan.loading:
+                return
             if not plan.served():
                 _refuse_unless_empty(plan, self._settings.path)
-            withheld = frozenset(name for name, model in plan.models.items() if model.withheld)
-            self._adopt(replace(plan, started=True, withheld=withheld))
+            withheld |= {name for name, model in plan.models.items() if model.withheld}
+        self._adopt(Plan(plan.models, started=True, withheld=withheld))
 
 
 def _refuse_unless_empty(plan: Plan, path: Path) -> None:

@@ -170,9 +170,8 @@ class Repository:
             return self._catalog
 
     def _why_missing(self, source: Source) -> str:
-        reason = self._loader.jobs.get(source).reason or (
-            f"its copy in {self._work.folder} is gone, and {source.snapshot.path} has changed"
-        )
+        reason = self._loader.jobs.get(source).reason or self._copies.failure(source)
+        reason = reason or f"its copy in {self._work.folder} is gone"
         return f"cannot load {source.model}/{source.version}, which is being served: {reason}"
 
 
