@@ -1,6 +1,7 @@
 """The log, its writer and its followers in one process, against a dict and the trainer."""
 
 import json
+import mmap
 import random
 import shutil
 from contextlib import ExitStack, closing
@@ -33,7 +34,7 @@ class Worker:
     def __init__(self, folder, stack):
         self.state = folder / "state"
         self.log = stack.enter_context(closing(ChangeLog(str(self.state))))
-        self.follower = stack.enter_context(closing(Follower(self.log, folder / "signal")))
+        self.follower = stack.enter_context(closing(Follower(self.log, mmap.mmap(-1, 8))))
         self.writer = stack.enter_context(closing(ChangeWriter(self.log, self.follower)))
         self.models = {}
 

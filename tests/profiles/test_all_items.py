@@ -46,7 +46,8 @@ def test_nan_comes_last_across_blocks():
     for top_k in (10, 120):
         best = retrieval._RunningBest(top_k)
         for part in np.split(np.arange(400), 8):
-            best.offer(values[part], part, [])
+            found, at = best.contenders(values[part])
+            best.add(found, part[at], [])
         assert best.entries().tolist() == np.argsort(-values, kind="stable")[:top_k].tolist()
 
 

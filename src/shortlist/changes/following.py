@@ -12,7 +12,6 @@ import time
 import weakref
 from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path
 
 from shortlist.changes.checking import CheckedChange
 from shortlist.changes.log import ChangeLog, Cursor, Head
@@ -54,9 +53,10 @@ class _Followed:
 
 
 class Follower:
-    def __init__(self, log: ChangeLog, signal_file: Path) -> None:
+    def __init__(self, log: ChangeLog, signal: mmap.mmap) -> None:
+        """`signal` is eight bytes that the workers share."""
         self._log = log
-        self.signal = memoryview(_shared_word(signal_file)).cast("d")
+        self.signal = memoryview(signal).cast("d")
         self.applied = self.signal[0]
         """What the signal was before the log was last read."""
         self._followed: weakref.WeakSet[_Followed] = weakref.WeakSet()
@@ -175,14 +175,3 @@ class Follower:
                 if not failing:
                     _logger.warning("changes_unreadable", extra={"fields": {"reason": str(error)}})
                 failing = True
-
-
-def _shared_word(path: Path) -> mmap.mmap:
-    """Without a file, as on a full disk, the other workers' changes are found by polling."""
-    try:
-        with path.open("a+b", buffering=0) as file:
-            if not file.tell():
-                file.write(bytes(8))
-            return mmap.mmap(file.fileno(), 8)
-    except (OSError, ValueError):
-        return mmap.mmap(-1, 8)

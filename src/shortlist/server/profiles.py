@@ -1,9 +1,9 @@
 """The gRPC methods and HTTP routes that change profiles."""
 
 import asyncio
+import mmap
 from collections.abc import Callable, Mapping
 from functools import partial
-from pathlib import Path
 from typing import Any, Protocol
 
 from aiohttp import web
@@ -20,7 +20,6 @@ from shortlist.server.grpc.methods import CallContext, Methods, Payload, Unary, 
 from shortlist.server.http.bodies import CORE, json_reply, parse_json, read_body
 from shortlist.server.http.guards import writes
 from shortlist.server.json_fields import check_keys
-from shortlist.server.settings import Settings
 from shortlist.stores.places import state_place
 from shortlist.v1 import profiles_pb2 as pb
 
@@ -32,10 +31,13 @@ class Forgetting(Protocol):
 
 
 class ProfileChanges:
-    def __init__(self, settings: Settings, work: Path, live: Forgetting | None) -> None:
-        """`work` is a folder that all workers share."""
-        self._log = ChangeLog(state_place(settings.path, settings.state))
-        self._follower = Follower(self._log, work / "changes")
+    def __init__(self, *given: Any) -> None:
+        work, live = given[-2:]
+        by_folder = len(given) == 3
+        self._log = ChangeLog(
+            state_place(given[0].path, given[0].state) if by_folder else work.state
+        )
+        self._follower = Follower(self._log, mmap.mmap(-1, 8) if by_folder else work.signal())
         self._writer = ChangeWriter(self._log, self._follower)
         self._live = live
         self.follow = self._follower.follow

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +12,7 @@ from pydantic import StringConstraints, TypeAdapter, ValidationError
 from shortlist.errors import ModelError
 from shortlist.runtime.bundle.arrays import FOLDER, MappedArray, open_arrays, write_arrays
 from shortlist.runtime.bundle.sections import SectionLayout, damaged
-from shortlist.runtime.bundle.sharing import link_equal
+from shortlist.runtime.bundle.sharing import copy_file, link_equal
 from shortlist.schema import Schema
 
 FORMAT = 2
@@ -106,13 +105,13 @@ def copy_bundle(source: Path, target: Path, copies: Sequence[Path] = ()) -> None
     manifest = _read_manifest(source / MANIFEST)
     target.mkdir(0o700, parents=True)
     for name in (MANIFEST, *manifest.files):
-        shutil.copyfile(source / name, target / name)
+        copy_file(source / name, target / name)
     for folder in (*manifest.tables, *[FOLDER] * bool(manifest.arrays)):
         (target / folder).mkdir()
         for file in (source / folder).iterdir():
             place = Path(folder, file.name)
             if not link_equal(file, (copy / place for copy in copies), target / place):
-                shutil.copyfile(file, target / place)
+                copy_file(file, target / place)
 
 
 def _read_manifest(path: Path) -> _Manifest:

@@ -5,7 +5,6 @@ time that a row of it is wanted.
 """
 
 import copy
-import mmap
 from collections.abc import Mapping
 from dataclasses import dataclass
 from math import prod
@@ -18,7 +17,7 @@ from xxhash import xxh3_64, xxh3_64_intdigest
 
 from shortlist.errors import InputError, ModelError
 from shortlist.inputs.frame import Array
-from shortlist.runtime.bundle.mapping import MappableFile
+from shortlist.runtime.bundle.mapping import HUGE_PAGE, MappableFile
 from shortlist.runtime.bundle.sharing import link_or_copy
 
 BLOCK_BYTES = 1 << 18
@@ -79,7 +78,9 @@ class Section:
         self._sound = not layout.blocks
         if layout.arrays:
             shape = layout.blocks, len(layout.arrays)
-            self._sums = np.ndarray(shape, "<u8", _open(_sums_path(stem), 8 * prod(shape)).map())
+            self._sums = np.ndarray(
+                shape, "<u8", _open(_sums_path(stem), 8 * prod(shape)).map().bytes
+            )
             if xxh3_64_intdigest(self._sums.tobytes()) != layout.checksum:
                 raise damaged(_sums_path(stem), "its checksum differs from the manifest's")
 
@@ -99,8 +100,10 @@ class Section:
         self._memory = [
             file.map(room * row.size) for file, (_, row) in zip(self._files, types, strict=True)
         ]
+        for memory in () if self._sparse else self._memory:
+            memory.ask_for_huge_pages()
         self._writable: dict[str, Array] = {
-            name: np.ndarray((rows, *row.shape), row.dtype, memory)
+            name: np.ndarray((rows, *row.shape), row.dtype, memory.bytes)
             for memory, (name, row) in zip(self._memory, types, strict=True)
         }
         self.arrays = {name: array.view() for name, array in self._writable.items()}
@@ -140,20 +143,21 @@ class Section:
             for file, memory, array, expected in zip(*parts, strict=True):
                 if xxh3_64_intdigest(array[rows].data) != expected:
                     raise damaged(file.path, f"the checksum of block {block} does not match")
-                if self._sparse:
-                    _release(memory, rows.start * array.strides[0], array[rows].nbytes)
+                if self._sparse and len(array) == self.layout.rows:
+                    memory.release(rows.start * array.strides[0], array[rows].nbytes)
             self._unchecked[block] = False
         self._sound = not self._unchecked.any()
 
 
 class SectionWriter:
-    """Appends rows to the files, so that it holds none of them."""
+    """Appends rows to the files, so that it holds few of them."""
 
     def __init__(self, stem: Path) -> None:
         self._stem = stem
         self._types: dict[str, RowType] = {}
         self._hashes: list[xxh3_64] = []
         self._sums: list[int] = []
+        self._unwritten: list[bytearray] = []
         self._rows = self._shift = 0
 
     def append(self, arrays: Mapping[str, Array]) -> None:
@@ -163,14 +167,15 @@ class SectionWriter:
             self._start(arrays)
         require_types(arrays, self._types)
         columns = [np.ascontiguousarray(arrays[name]) for name in self._types]
-        for index, column in enumerate(columns):
-            with _array_path(self._stem, index).open("ab") as file:
-                file.write(column.data)
+        for unwritten, column in zip(self._unwritten, columns, strict=True):
+            unwritten += column.reshape(-1).view(np.uint8).data
+        self._write(HUGE_PAGE)
         self._hash(columns)
 
     def finish(self) -> SectionLayout:
         if not self._types:
             return NO_SECTION
+        self._write(1)
         if self._rows % (1 << self._shift):
             self._end_block()
         sums = np.array(self._sums, "<u8").tobytes()
@@ -180,8 +185,16 @@ class SectionWriter:
     def _start(self, arrays: Mapping[str, Array]) -> None:
         self._types = {name: RowType.of(array) for name, array in arrays.items()}
         self._hashes = [xxh3_64() for _ in arrays]
+        self._unwritten = [bytearray() for _ in arrays]
         row_size = sum(row.size for row in self._types.values())
         self._shift = (BLOCK_BYTES // max(row_size, 1) or 1).bit_length() - 1
+
+    def _write(self, multiple: int) -> None:
+        for index, unwritten in enumerate(self._unwritten):
+            size = len(unwritten) - len(unwritten) % multiple
+            with _array_path(self._stem, index).open("ab") as file:
+                file.write(memoryview(unwritten)[:size])
+            self._unwritten[index] = unwritten[size:] if size else unwritten
 
     def _hash(self, columns: list[Array]) -> None:
         block_rows, start, rows = 1 << self._shift, 0, len(columns[0])
@@ -212,12 +225,6 @@ def require_types(arrays: Mapping[str, Array], types: Mapping[str, RowType]) -> 
 
 def damaged(path: Path, why: str) -> ModelError:
     return ModelError(f"{path} is truncated or corrupt: {why}; copy or compile the bundle again")
-
-
-def _release(memory: mmap.mmap, start: int, size: int) -> None:
-    """The pages stay in the system's cache, and no longer count as this process's."""
-    ahead = start % mmap.PAGESIZE
-    memory.madvise(mmap.MADV_DONTNEED, start - ahead, ahead + size)
 
 
 def _array_path(stem: Path, index: int) -> Path:

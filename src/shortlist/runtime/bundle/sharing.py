@@ -6,13 +6,20 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from shortlist.runtime.bundle.mapping import HUGE_PAGE
+
 LEAST_BYTES = 1 << 18
 """A smaller file is not worth tying two bundles together."""
 
 
 def link_or_copy(source: Path, target: Path) -> None:
     if not _link(source, target):
-        shutil.copyfile(source, target)
+        copy_file(source, target)
+
+
+def copy_file(source: Path, target: Path) -> None:
+    with source.open("rb") as reading, target.open("wb") as writing:
+        shutil.copyfileobj(reading, writing, HUGE_PAGE)
 
 
 def link_equal(file: Path, others: Iterable[Path], target: Path) -> bool:

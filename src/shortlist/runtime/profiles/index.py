@@ -9,10 +9,10 @@ import numpy as np
 from shortlist.errors import InputError, preview
 from shortlist.inputs.frame import Array
 from shortlist.inputs.ids import Ids, as_integers, as_text, ids_at, one_id, places
+from shortlist.runtime.bundle.mapping import sparse_zeros
 from shortlist.runtime.kernels.hashing import hash_function, hash_text, text_buffers
 from shortlist.runtime.kernels.jit import address, compiled
-from shortlist.runtime.kernels.slots import build_slots
-from shortlist.runtime.profiles.search import INDEX_WORDS, UNKNOWN, Form, emit_find
+from shortlist.runtime.profiles.search import INDEX_WORDS, UNKNOWN, Form, emit_find, emit_insert
 from shortlist.schema import Id
 
 
@@ -22,6 +22,7 @@ class Index:
     """By row: int64, uint64 or text."""
     slots: Array
     """A hash table from key to row. An integer's key is its bits, and a text's is its hash."""
+    bucketed: bool = True
 
     def find(self, ids: Ids) -> Array:
         """The row of each id, or -1."""
@@ -36,15 +37,16 @@ class Finder:
     """Looks among stored ids and then among added ones, and follows `places` if there are any.
 
     `added` is an index's slots and, for text, its offsets and bytes. They may grow in place.
+    `places` is the places and their bits.
     """
 
     def __init__(
-        self, stored: Index, added: tuple[Array, ...] = (), places: Array | None = None
+        self, stored: Index, added: tuple[Array, ...] = (), places: tuple[Array, ...] = ()
     ) -> None:
         ids = stored.ids
         self._dtype = ids.dtype if isinstance(ids, np.ndarray) else None
         self._form: Form = "text"
-        words = np.zeros(2 * INDEX_WORDS + 3, np.int64)
+        words = np.zeros(2 * INDEX_WORDS + 4, np.int64)
         words[:2] = address(stored.slots), len(stored.slots)
         if self._dtype is None:
             words[2:4], words[-1] = text_buffers(ids), hash_function().address
@@ -53,8 +55,8 @@ class Finder:
         if added:
             own = address(added[0]), len(added[0]), *map(address, added[1:])
             words[INDEX_WORDS : INDEX_WORDS + len(own)] = own
-        words[-3:-1] = len(ids), 0 if places is None else address(places)
-        self._table = address(words)
+        words[-4:-1] = len(ids), *(map(address, places) if places else (0, 0))
+        self._table, self._bucketed = address(words), stored.bucketed
         self._kept_alive = words, ids, stored.slots, added, places
 
     def find(self, ids: Ids) -> tuple[Array, int]:
@@ -89,18 +91,32 @@ class Finder:
 
     @cached_property
     def _integers(self) -> Callable[..., None]:
-        return compiled(emit_find, "integers").call
+        return compiled(emit_find, "integers", self._bucketed).call
 
     @cached_property
     def _text(self) -> Callable[..., None]:
-        return compiled(emit_find, self._form).call
+        return compiled(emit_find, self._form, self._bucketed).call
 
 
 def build_index(ids: Ids, column: str) -> Index:
     """For int64, uint64 or text ids."""
     keys = ids if isinstance(ids, np.ndarray) else hash_text(ids)
     require_distinct(ids, column, keys)
-    return Index(ids, build_slots(keys))
+    slots = empty_slots(len(keys))
+    insert(slots, keys, np.arange(len(keys)))
+    return Index(ids, slots)
+
+
+def empty_slots(keys: int) -> Array:
+    return sparse_zeros(4 << max(keys, 2).bit_length(), "uint64").reshape(-1, 2)
+
+
+def insert(slots: Array, keys: Array, numbers: Array) -> None:
+    """`keys` and `numbers` are of 64 bits. A key that is there already keeps its number."""
+    keys = np.ascontiguousarray(keys)
+    compiled(emit_insert).call(
+        address(slots), len(slots), address(keys), address(numbers), len(keys)
+    )
 
 
 def require_distinct(ids: Ids, column: str, keys: Array | None = None) -> None:

@@ -19,10 +19,9 @@ from shortlist.inputs.frame import Array
 from shortlist.inputs.ids import Ids, as_integers, as_text, ids_at, joined
 from shortlist.runtime.bundle.mapping import sparse_zeros
 from shortlist.runtime.kernels.hashing import hash_text
-from shortlist.runtime.kernels.jit import address, compiled
-from shortlist.runtime.profiles.index import Finder
+from shortlist.runtime.profiles.index import Finder, empty_slots, insert
 from shortlist.runtime.profiles.rows import SECTIONS, Rows
-from shortlist.runtime.profiles.search import REMOVED, UNKNOWN, emit_insert
+from shortlist.runtime.profiles.search import REMOVED, UNKNOWN
 from shortlist.runtime.profiles.stored import StoredTable, take_rows
 from shortlist.schema import Id
 
@@ -59,9 +58,10 @@ class Overlay:
             ends["text"] = layout.text.rows + room.text
             self.sections = {name: stored.sections[name].extended(ends[name]) for name in ends}
             self._places = sparse_zeros(self.stored_count + room.ids, "int32")
-            slots = sparse_zeros(4 << room.ids.bit_length(), "uint64").reshape(-1, 2)
+            self._bits = sparse_zeros(len(self._places) // 8 + 1, "uint8")
+            self._row_entries = sparse_zeros(room.rows, "int32")
             text = sparse_zeros(room.ids + 1, "int64"), sparse_zeros(room.id_text, "uint8")
-            self._added_index = slots, *text
+            self._added_index = empty_slots(room.ids), *text
         self.tensors = self.sections["tensors"]
 
     def find(self, ids: Ids) -> tuple[Array, int]:
@@ -97,6 +97,13 @@ class Overlay:
         places = self.places()
         return np.arange(self.stored_count) if places is None else np.flatnonzero(places >= 0)
 
+    def changed_rows(self, places: Array) -> tuple[Array, Array]:
+        """The rows in private memory that these `places` point to, in order, and their entries."""
+        entries = self._row_entries[: max(places.max(initial=0) - self._first, 0)]
+        rows = np.arange(self._first, self._first + len(entries))
+        used = places.take(entries, mode="clip") == rows + 1
+        return rows[used], entries[used].astype(np.int64)
+
     def ids(self, entries: Array) -> Ids:
         stored, added = self._stored.index.ids, entries >= self.stored_count
         if not added.any():
@@ -122,10 +129,9 @@ class Overlay:
         used = Room(*map(int.__add__, self._used, wanted))
         if self._places is None or any(map(int.__gt__, used, self._room)):
             return self._moved(wanted).put(ids, rows)
-        places = np.full(len(ids), REMOVED + 1) if rows is None else self._write(rows, len(ids))
         entries[new] = np.arange(self._used.ids, used.ids) + self.stored_count
         self.changed += wanted.rows - int(np.count_nonzero(self._places[entries] > 0))
-        self._places[entries] = places
+        self._write(entries, rows)
         if names is not None:
             self._add(names, entries[new])
         self._used = used
@@ -133,7 +139,8 @@ class Overlay:
 
     @cached_property
     def _finder(self) -> Finder:
-        return Finder(self._stored.index, self._added_index, self._places)
+        places = () if self._places is None else (self._places, self._bits)
+        return Finder(self._stored.index, self._added_index, places)
 
     @cached_property
     def _entry_finder(self) -> Finder:
@@ -146,12 +153,20 @@ class Overlay:
                 found[at] = entry if places is None else places[entry] - 1
         return found
 
-    def _write(self, rows: Rows, count: int) -> Array:
-        start, text = self._first + self._used.rows, self._stored.layout.text.rows + self._used.text
-        for name, arrays in rows.placed_at(text).items():
-            self.sections[name].write(start, arrays)
-        self.sections["text"].write(text, {"values": rows.text})
-        return np.arange(start + 1, start + count + 1)
+    def _write(self, entries: Array, rows: Rows | None) -> None:
+        """A reader follows a bit to a place and that to a row, so they are written in reverse."""
+        assert self._places is not None
+        if rows is None:
+            self._places[entries] = REMOVED + 1
+        else:
+            used, start = self._used, self._first + self._used.rows
+            text = self._stored.layout.text.rows + used.text
+            for name, arrays in rows.placed_at(text).items():
+                self.sections[name].write(start, arrays)
+            self.sections["text"].write(text, {"values": rows.text})
+            self._row_entries[used.rows : used.rows + len(entries)] = entries
+            self._places[entries] = np.arange(start + 1, start + len(entries) + 1)
+        np.bitwise_or.at(self._bits, entries >> 3, (1 << (entries & 7)).astype(np.uint8))
 
     def _add(self, names: Ids, entries: Array) -> None:
         """`names` is text in an array of its own."""
@@ -166,8 +181,7 @@ class Overlay:
             ends, start = np.frombuffer(ends, np.int64, len(names) + 1), offsets[numbers[0]]
             text[start : start + ends[-1]] = np.frombuffer(data or b"", np.uint8, ends[-1])
             offsets[numbers + 1], keys = start + ends[1:], hash_text(names)
-        arguments = address(slots), len(slots), address(keys), address(numbers), len(keys)
-        compiled(emit_insert).call(*arguments)
+        insert(slots, keys, numbers)
         lost = np.flatnonzero(self._entry_finder.find(names)[0] != entries)
         self._unindexed.update(
             zip(map(str, ids_at(names, lost)), entries[lost].tolist(), strict=True)
@@ -176,16 +190,15 @@ class Overlay:
     def _moved(self, wanted: Room) -> "Overlay":
         """A new overlay with what is in use here, and with room for as much again and more."""
         layout, places = self._stored.layout, self.places()
-        entries = np.empty(0, np.int64) if places is None else np.flatnonzero(places)
         kept = np.empty(0, np.int64) if places is None else np.flatnonzero(places > 0)
         rows = None if places is None else self.take(places[kept].astype(np.int64) - 1)
         held = self._used._replace(rows=len(kept), text=0 if rows is None else len(rows.text))
         spare = SPARE_BYTES // max(layout.row_size, 64), SPARE_BYTES // 4, SPARE_IDS, 32 * SPARE_IDS
         room = Room(*(2 * (a + b) + c for a, b, c in zip(held, wanted, spare, strict=True)))
         moved = Overlay(self._stored, room)
-        if rows is not None and moved._places is not None:
-            moved._places[entries] = REMOVED + 1
-            moved._places[kept] = moved._write(rows, len(kept))
+        if places is not None:
+            moved._write(np.flatnonzero(places < 0), None)
+            moved._write(kept, rows)
             if self._added:
                 moved._add(as_column(self._added), np.arange(len(self._added)) + self.stored_count)
             moved._used, moved.changed = held, len(kept)

@@ -9,7 +9,7 @@ from shortlist.errors import ExpiredError, TooLargeError
 from shortlist.inputs.frame import Array
 from shortlist.inputs.ids import Ids, joined
 from shortlist.inputs.request import Request
-from shortlist.results import best_first, output_values
+from shortlist.results import output_values
 from shortlist.runtime.engine import Cached
 from shortlist.runtime.profiles.encoding import read_ids
 from shortlist.runtime.profiles.index import distinct
@@ -77,17 +77,18 @@ def _best_entries(
     """Best first. Ties keep the table's order, and items whose score is NaN come last."""
     left_out = np.empty(0, np.int64) if without is None else overlay.entries(without)
     # A copy as of one moment, so that an item that changes meanwhile is seen exactly once.
-    now = overlay.places()
-    best, total = _RunningBest(top_k), overlay.stored_count if now is None else len(now)
-    for start, stop in _blocks(total if top_k != 0 else 0, deadline):
-        rows = entries = np.arange(start, stop)
-        if now is not None and (moved := now[start:stop]).any():
-            entries = entries if moved.min() >= 0 else entries[moved >= 0]
-            moved = moved if len(entries) == len(moved) else moved[moved >= 0]
-            rows = np.where(moved > 0, moved - 1, entries)
-        if len(rows):
-            overlay.tensors.check(rows)
-            best.offer(score(Cached(overlay.tensors.arrays, rows)), entries, left_out)
+    now, stored, best = overlay.places(), overlay.stored_count, _RunningBest(top_k)
+    changed, their_entries = (left_out[:0],) * 2 if now is None else overlay.changed_rows(now)
+    # Replaced rows are scored with the rest and then dropped, which keeps the reads in sequence.
+    for start, stop in _blocks(stored if top_k != 0 else 0, deadline):
+        rows = np.arange(start, stop)
+        overlay.tensors.check(rows)
+        values, at = best.contenders(score(Cached(overlay.tensors.arrays, rows)))
+        current = slice(None) if now is None else now[at + start] == 0
+        best.add(values[current], at[current] + start, left_out)
+    for start, stop in _blocks(len(changed) if top_k != 0 else 0, deadline):
+        values, at = best.contenders(score(Cached(overlay.tensors.arrays, changed[start:stop])))
+        best.add(values, their_entries[at + start], left_out)
     return best.entries()
 
 
@@ -104,18 +105,18 @@ def _blocks(total: int, deadline: float | None) -> Iterator[tuple[int, int]]:
 
 
 class _RunningBest:
-    """Entries must be offered in rising order."""
-
     def __init__(self, top_k: int | None) -> None:
         self._top_k, self._held = top_k, 0
         self._values, self._entries = [np.empty(0, np.float32)], [np.empty(0, np.int64)]
-        self._bar: float | None = None
-        """What a score must beat, once `top_k` are held."""
+        self.bar: float | None = None
+        """What a score must reach, once `top_k` are held."""
 
-    def offer(self, values: Array, entries: Array, left_out: Array) -> None:
-        if self._bar is not None:
-            above = np.flatnonzero(values > self._bar)
-            values, entries = values[above], entries[above]
+    def contenders(self, values: Array) -> tuple[Array, Array]:
+        """The values that could be among the best, and their positions."""
+        at = np.arange(len(values)) if self.bar is None else (values >= self.bar).nonzero()[0]
+        return values[at], at
+
+    def add(self, values: Array, entries: Array, left_out: Array) -> None:
         if len(left_out):
             wanted = ~np.isin(entries, left_out)
             values, entries = values[wanted], entries[wanted]
@@ -123,19 +124,20 @@ class _RunningBest:
         self._entries.append(entries)
         self._held += len(values)
         if self._top_k is not None and self._held >= 2 * self._top_k:
-            self._cut(self._top_k)
+            self._cut(self._top_k, ordered=False)
 
     def entries(self) -> Array:
-        order = best_first(np.concatenate(self._values), self._top_k)
-        return np.concatenate(self._entries)[order]
+        self._cut(self._top_k, ordered=True)
+        return self._entries[0]
 
-    def _cut(self, top_k: int) -> None:
-        """Keep those that reach the k-th score, in their order."""
-        values, entries = np.concatenate(self._values), np.concatenate(self._entries)
-        bar = -np.partition(-values, top_k - 1)[top_k - 1]
-        if np.isnan(bar):
-            kept = np.sort(best_first(values, top_k))
-        else:
-            kept, self._bar = np.flatnonzero(values >= bar), bar
-        self._values, self._entries = [values[kept]], [entries[kept]]
-        self._held = top_k
+    def _cut(self, top_k: int | None, ordered: bool) -> None:
+        losses, entries = -np.concatenate(self._values), np.concatenate(self._entries)
+        if top_k and len(losses) >= top_k:
+            bar = np.partition(losses, top_k - 1)[top_k - 1]
+            if not np.isnan(bar):
+                kept, self.bar = losses <= bar, -bar
+                losses, entries = losses[kept], entries[kept]
+        if ordered or len(losses) != top_k:
+            order = np.lexsort((entries, losses))[:top_k]
+            losses, entries = losses[order], entries[order]
+        self._values, self._entries, self._held = [-losses], [entries], len(entries)

@@ -6,13 +6,17 @@
     for each id without an entry: the same among the added ids
     for each entry: row = where that profile is now
 
+A table of slots has shape (2**k, 2) and is at most half full. A slot holds a key and its entry
+plus one, or zeros. A search goes up from the key's first slot, four slots at a time and without a
+branch. In a bucketed table those four are one cache line.
+
 Each loop has only independent loads, so that their cache misses overlap.
 """
 
 from typing import Literal
 
 from shortlist.runtime.kernels.code import I8, I32, I64, Code, Value, Variable
-from shortlist.runtime.kernels.slots import SLOT_BYTES, home, probe
+from shortlist.runtime.kernels.slots import SLOT_BYTES, home
 
 UNKNOWN, REMOVED = -1, -2
 INDEX_WORDS = 4
@@ -21,18 +25,21 @@ INDEX_WORDS = 4
 Form = Literal["integers", "signed text", "unsigned text", "text"]
 """The middle two are text that is looked up among int64 or uint64 ids."""
 
-_AHEAD = 24
+_AHEAD = 32
+_BUCKET = 4
+_GOLDEN = 0x9E3779B97F4A7C15
 
 
-def emit_find(form: Form) -> Code:
-    """`table` points to the stored index, the added one, the count of stored ids, the places and
-    the hash function. `rows` has room for the rows, their count of negatives, and then the keys.
+def emit_find(form: Form, bucketed: bool) -> Code:
+    """`table` points to the stored index, the added one, the count of stored ids, the places,
+    their bits, and the hash function. `rows` has room for the rows, the count of those that are
+    negative, and then the keys of text.
     """
     code = Code("find_profiles", 5)
     table, ids, text, count, rows = code.arguments
-    words = code.words(table, 2 * INDEX_WORDS + 3)
-    stored, added = words[:INDEX_WORDS], words[INDEX_WORDS:-3]
-    first_added, places, hash_text = words[-3:]
+    words = code.words(table, 2 * INDEX_WORDS + 4)
+    stored, added = words[:INDEX_WORDS], words[INDEX_WORDS:-4]
+    first_added, places, bits, hash_text = words[-4:]
     keys = ids if form == "integers" else rows + count * 8 + 8
     decimal = form.endswith("signed text")
     if form == "text":
@@ -43,11 +50,16 @@ def emit_find(form: Form) -> Code:
             code.store(number, keys + at)
             code.store(spelled.select(number.like(0), REMOVED), rows + at)
 
+    def fetch(at: Value) -> None:
+        first = _first_slot(stored[1], code.load(I64, keys + at), bucketed)
+        code.prefetch(stored[0] + first * SLOT_BYTES)
+
+    with code.loop(0, count.minimum(_AHEAD) * 8, 8) as at:
+        fetch(at)
     # Until the last loop, REMOVED marks text that spells no integer.
     with code.loop(0, count * 8, 8) as at:
-        later = code.load(I64, keys + (at + _AHEAD * 8).minimum(count * 8 - 8))
-        code.prefetch(stored[0] + home(stored[1], later) * SLOT_BYTES)
-        entry = _entry(stored, code.load(I64, keys + at))
+        fetch((at + _AHEAD * 8).minimum(count * 8 - 8))
+        entry = _entry(stored, code.load(I64, keys + at), bucketed)
         if decimal:
             entry = code.load(I64, rows + at).equals(0).select(entry, REMOVED)
         if form == "text":
@@ -63,45 +75,86 @@ def emit_find(form: Form) -> Code:
 
     with code.when(added[1] > 0), code.loop(0, count * 8, 8) as at:  # noqa: SIM117
         with code.when(code.load(I64, rows + at).equals(UNKNOWN)):
-            entry = _entry(added, code.load(I64, keys + at))
+            entry = _entry(added, code.load(I64, keys + at), True)
             if form == "text":
                 entry = _confirmed(added, entry, ids + at, text)
             code.store((entry < 0).select(entry, entry + first_added), rows + at)
-    _finish(rows, count, places)
+    _finish(rows, count, places, bits)
     return code
 
 
 def emit_insert() -> Code:
-    """Gives each key its number, unless the slots hold that key already."""
+    """Gives each key its number in a bucketed table, unless that holds the key already."""
     code = Code("insert_profiles", 5)
     slots, size, keys, numbers, count = code.arguments
     with code.loop(0, count * 8, 8) as at:
         key = code.load(I64, keys + at)
-        slot = probe(slots, size, key)
-        with code.when(code.load(I64, slot + 8).equals(0)):
-            code.store(key, slot)
-            code.store(code.load(I64, numbers + at) + 1, slot + 8)
+        index = Variable(_first_slot(size, key, True))
+
+        def slot() -> Value:
+            return slots + (index.value & (size - 1)) * SLOT_BYTES
+
+        def taken_by_another() -> Value:
+            held, number = code.words(slot(), 2)
+            return number.differs(0) & held.differs(key)
+
+        with code.as_long_as(taken_by_another):
+            index.value += 1
+        with code.when(code.load(I64, slot() + 8).equals(0)):
+            code.store(key, slot())
+            code.store(code.load(I64, numbers + at) + 1, slot() + 8)
     return code
 
 
-def _finish(rows: Value, count: Value, places: Value) -> None:
-    """A place is 0 for an unchanged profile, -1 for a removed one, or else its row plus one."""
+def _finish(rows: Value, count: Value, places: Value, bits: Value) -> None:
+    """A place is 0 for an unchanged profile, -1 for a removed one, or else its row plus one.
+
+    `bits` has a bit for each entry whose place is not 0. It is small enough to stay in the cache.
+    """
     code, lacking = rows.code, Variable(rows.like(0))
     with code.loop(0, count * 8, 8) as at:
         entry = code.load(I64, rows + at)
         row = Variable((entry < 0).select(entry.like(UNKNOWN), entry))
         with code.when(places.differs(0) & (entry > -1)):
-            place = code.load(I32, places + entry * 4).to(I64, signed=True)
-            # Arithmetic, because a branch on whether a profile has changed cannot be predicted.
-            row.value = place - 1 + (place.equals(0).to(I64, signed=True) & (entry + 1))
+            # Masks, because a branch on whether a profile has changed cannot be predicted.
+            bit = (code.load(I8, bits + (entry >> 3)).to(I64) >> (entry & 7)) & 1
+            changed = entry.like(0) - bit
+            place = code.load(I32, places + (entry & changed) * 4).to(I64, signed=True)
+            row.value = entry + ((place - 1 - entry) & changed)
         code.store(row.value, rows + at)
         lacking.value += row.value >> 63
     code.store(lacking.value, rows + count * 8)
 
 
-def _entry(index: list[Value], key: Value) -> Value:
-    held, number = key.code.words(probe(index[0], index[1], key), 2)
-    return held.equals(key).select(number - 1, UNKNOWN)
+def _first_slot(size: Value, key: Value, bucketed: bool) -> Value:
+    if not bucketed:
+        return home(size, key)
+    return ((((key ^ (key >> 32)) * _GOLDEN) >> 32) * size) >> 32 & -_BUCKET
+
+
+def _entry(index: list[Value], key: Value, bucketed: bool) -> Value:
+    """The search ends after one round even in a damaged table with no empty slot."""
+    code, (slots, size, *_) = key.code, index
+    first = _first_slot(size, key, bucketed)
+    start, found = Variable(first), Variable(key.like(0))
+
+    def goes_on() -> Value:
+        number, empty = key.like(0), key.like(0)
+        for step in range(_BUCKET):
+            at = (
+                (start.value & (size - 1)) + step if bucketed else (start.value + step) & (size - 1)
+            )
+            held, own = code.words(slots + at * SLOT_BYTES, 2)
+            number |= own & held.equals(key).to(I64, signed=True)
+            # A bucket fills from its start.
+            if not bucketed or step == _BUCKET - 1:
+                empty |= (own - 1) >> 63
+        found.value = number
+        return (number | empty | (first + size - start.value) >> 63).equals(0)
+
+    with code.as_long_as(goes_on):
+        start.value += _BUCKET
+    return found.value - 1
 
 
 def _text_at(offsets: Value, text: Value) -> tuple[Value, Value]:

@@ -41,6 +41,8 @@ class TableLayout:
     edits: SectionLayout = NO_SECTION
     edited_columns: tuple[tuple[str, ...], ...] = ()
     """With `edits`, what `edits.Edits` holds."""
+    bucketed: bool = False
+    """Whether a search of `slots` starts at a multiple of four."""
     keeps_raw: bool = False
     time: float = 0
     """When the profiles were current, in seconds since 1970."""
@@ -73,7 +75,10 @@ class TableLayout:
 class StoredTable:
     def __init__(self, folder: Path, layout: TableLayout) -> None:
         self.layout = layout
-        self.sections = {name: Section(folder / name, getattr(layout, name)) for name in _ALL}
+        self.sections = {
+            name: Section(folder / name, getattr(layout, name), sparse=name == "raw")
+            for name in _ALL
+        }
 
     @cached_property
     def index(self) -> Index:
@@ -85,7 +90,7 @@ class StoredTable:
 
             buffers = pa.py_buffer(offsets), pa.py_buffer(ids)
             ids = pa.LargeStringArray.from_buffers(self.layout.count, *buffers)
-        return Index(ids, slots)
+        return Index(ids, slots, self.layout.bucketed)
 
     def whole(self, name: str) -> Mapping[str, Array]:
         self.sections[name].check_all()
