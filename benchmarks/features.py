@@ -1,10 +1,10 @@
-"""Live features on each store: events per second, the time added to a request, a record's size.
+"""Live features on each store: events a second, the time added to a request, and the CPU of both.
 
-    python -m benchmarks.features [--quick] [--users N] [--items N]
+    python -m benchmarks.features [--quick] [--users N] [--items N] [--batch N] [--stores A,B]
 
-Both paths are those of a server's worker, less gRPC: Record decodes a packed message and returns
-once the store has committed; a request gets its live inputs filled in. Valkey or Redis runs on
-another core, and is left out if neither is installed. Users are uniform and items are Zipf-like.
+A store is `embedded`, `valkey`, or a number of cluster shards. Both paths are those of a server's
+worker, less gRPC: Record decodes a packed message and returns once the store has committed; a
+request gets its live inputs filled in. Valkey runs on another core.
 """
 
 import argparse
@@ -12,75 +12,34 @@ import asyncio
 import statistics
 import tempfile
 import time
-import uuid
 from contextlib import ExitStack
 from types import SimpleNamespace
 
 import numpy as np
 
+from benchmarks.features_workload import BATCH, CANDIDATES, DECLARED, batches, make_events
 from benchmarks.harness import check, pin, report
-from shortlist.features.declarations import declare
 from shortlist.features.history import replay
 from shortlist.features.serving import messages
 from shortlist.features.serving.live import LiveFeatures
-from shortlist.features.state import buckets
-from shortlist.features.state.feature_state import State
-from shortlist.features.state.stores import open_store
+from shortlist.features.state.feature_state import state_at
 from shortlist.inputs.request import as_request
 from shortlist.schema import Input, Schema
 from shortlist.v1.features_pb2 import RecordRequest
-from testkit.stores import PROGRAM, Redis
+from testkit.stores import Cluster, Redis
 from testkit.workloads import WORK
 
-DECLARED = declare("""
-session.viewed = {action = "view", length = 1000}
-counter.item_views_1h = {action = "view", by = "item", window = "1h"}
-counter.item_views_7d = {action = "view", by = "item", window = "7d"}
-counter.item_clicks_1h = {action = "click", by = "item", window = "1h"}
-counter.item_clicks_1d = {action = "click", by = "item", window = "1d"}
-counter.item_likes_30d = {action = "like", by = "item", window = "30d"}
-""")
 INPUTS = Input("viewed", "int64", (1000,), "context"), *map(Input, DECLARED.counter)
-BATCH, CANDIDATES, DAY = 1000, 500, 86400
 
 
-def make_events(rng, count, options, days=0.0, ids="ordered"):
-    popularity = 1 / (np.arange(options.items) + 10)
-    first = int(rng.integers(2**60))
-    return {
-        "id": [f"e{first + n}" if ids == "ordered" else str(uuid.uuid4()) for n in range(count)],
-        "time": time.time() - np.sort(rng.uniform(0, days * DAY, count))[::-1],
-        "user": rng.integers(options.users, size=count),
-        "item": rng.choice(options.items, count, p=popularity / popularity.sum()),
-        "action": rng.choice(["view", "click", "like"], count, p=[0.7, 0.25, 0.05]).tolist(),
-    }
-
-
-def batches(events):
-    return [
-        messages.write_events({name: part[start : start + BATCH] for name, part in events.items()})
-        for start in range(0, len(events["id"]), BATCH)
-    ]
-
-
-async def events_per_second(live, sent):
-    start, recorded = time.perf_counter(), 0
+async def record(live, sent):
+    recorded = 0
     for data in sent:
-        receipt, _ = await live.record(
+        receipt = await live.record(
             lambda data=data: messages.read_events(RecordRequest.FromString(data)), large=False
         )
         recorded += receipt.recorded
-    return recorded / (time.perf_counter() - start)
-
-
-async def fill_times(live, scorer, requests):
-    times = []
-    for request in requests:
-        start = time.perf_counter()
-        _, flags = await live.fill(request, scorer)
-        times.append((time.perf_counter() - start) * 1000)
-        assert not flags
-    return statistics.median(times), float(np.percentile(times, 99))
+    return recorded
 
 
 async def verify(live, history, ids):
@@ -92,37 +51,65 @@ async def verify(live, history, ids):
     assert np.count_nonzero(served["viewed"]) > 900, "the session is not full"
 
 
-async def measure(name, place, options):
-    rng, live = np.random.default_rng(0), LiveFeatures(State(DECLARED, open_store(place)))
-    history = make_events(rng, options.history, options, days=30)
-    history["user"][rng.choice(options.history, 2000, replace=False)] = 0
-    await events_per_second(live, batches(history))
-    await verify(live, history, np.arange(CANDIDATES))
+def usage(nodes):
+    """Seconds on the clock, of this process's CPU and of each node's, and the nodes' bytes."""
+    infos = [node.client.info() for node in nodes]
+    busy = [info["used_cpu_user"] + info["used_cpu_sys"] for info in infos]
+    memory = sum(info["used_memory"] for info in infos)
+    return np.array([time.perf_counter(), time.process_time(), memory, *busy])
 
-    row = {"store": name}
-    scorer = SimpleNamespace(schema=Schema(INPUTS), attribute_names=())
-    # The most popular items have the longest records.
-    for title, pool in ("any items", options.items), ("top items", CANDIDATES):
-        ids = (rng.choice(pool, CANDIDATES, replace=False) for _ in range(options.requests))
-        requests = [as_request(ids=chosen, user=0) for chosen in ids]
-        median, tail = await fill_times(live, scorer, requests)
-        row |= {f"fill p50 ms, {title}": median, f"fill p99 ms, {title}": tail}
-    for ids in "ordered", "random":
-        sent = batches(make_events(rng, options.events, options, ids=ids))
-        row[f"events/s, {ids} ids"] = await events_per_second(live, sent)
+
+async def measure_events(live, nodes, sent):
+    before = usage(nodes)
+    recorded = await record(live, sent)
+    seconds, own, memory, *theirs = usage(nodes) - before
+    row = {"events/s": recorded / seconds, "writer us/event": own / recorded * 1e6}
+    if nodes:
+        row["store us/event"] = sum(theirs) / recorded * 1e6
+        row["busiest node's share"] = max(theirs) / sum(theirs)
+        row["store bytes/event"] = memory / recorded
+    return row
+
+
+async def measure_fills(live, nodes, requests, between):
+    """A batch of events from `between` is recorded after every tenth request."""
+    scorer, times, spent = SimpleNamespace(schema=Schema(INPUTS), attribute_names=()), [], 0
+    for start in range(0, len(requests), 10):
+        await record(live, between[start // 10 : start // 10 + 1])
+        before = usage(nodes)
+        for request in requests[start : start + 10]:
+            began = time.perf_counter()
+            _, flags = await live.fill(request, scorer)
+            times.append((time.perf_counter() - began) * 1000)
+            assert not flags
+        spent += sum((usage(nodes) - before)[3:])
+    row = {"fill p50 ms": statistics.median(times), "fill p99 ms": float(np.percentile(times, 99))}
+    return row | ({"store us/fill": spent / len(requests) * 1e6} if nodes else {})
+
+
+async def measure(place, nodes, work):
+    live = LiveFeatures(state_at(DECLARED, place))
+    await record(live, work.past)
+    await verify(live, work.history, np.arange(CANDIDATES))
+    row = await measure_fills(live, nodes, work.requests, work.trickle)
+    row |= await measure_events(live, nodes, work.sent)
     await live.close()
     return row
 
 
-def largest_counter(rounds):
-    """One series of one key, with events at every age, at many points in time."""
-    rng, records, largest, count = np.random.default_rng(0), [b""], 0, 10_000
-    owners, marks = np.zeros(count, int), np.full(count, buckets.series_mark("clicks"))
-    for now in 1.7e9 + rng.uniform(0, DAY, rounds).cumsum():
-        times = now - np.exp(rng.uniform(0, np.log(40 * DAY), count))
-        records = buckets.add(records, owners, marks, times, np.ones(count))
-        largest = max(largest, len(records[0]))
-    return {"events on one counter key": rounds * count, "largest record, bytes": largest}
+def workload(options):
+    rng, sizes = np.random.default_rng(0), (options.users, options.items)
+    past, events, requests = (5_000, 3_000, 10) if options.quick else (200_000, options.events, 500)
+    history = make_events(rng, past, *sizes, days=30)
+    history["user"][rng.choice(past, 2000, replace=False)] = 0
+    ids = (rng.choice(options.items, CANDIDATES, replace=False) for _ in range(requests))
+    return SimpleNamespace(
+        history=history,
+        past=batches(history, 5000),
+        requests=[as_request(ids=chosen, user=0) for chosen in ids],
+        trickle=batches(make_events(rng, requests * 10, *sizes), 100),
+        sent=batches(make_events(rng, events, *sizes), options.batch),
+    )
 
 
 def main():
@@ -130,21 +117,24 @@ def main():
     parser.add_argument("--quick", action="store_true")
     parser.add_argument("--users", type=int, default=10_000)
     parser.add_argument("--items", type=int, default=10_000)
+    parser.add_argument("--events", type=int, default=200_000)
+    parser.add_argument("--batch", type=int, default=BATCH)
+    parser.add_argument("--stores", default="embedded,valkey,1,3,6")
     options = parser.parse_args()
-    sizes = (5_000, 3_000, 10) if options.quick else (500_000, 100_000, 2_000)
-    options.history, options.events, options.requests = sizes
-
+    work, rows = workload(options), []
     WORK.mkdir(parents=True, exist_ok=True)
-    with ExitStack() as stack:
-        # Not the system's temporary folder, which may be in memory, where a flush is free.
-        places = {"embedded": stack.enter_context(tempfile.TemporaryDirectory(dir=WORK))}
-        if PROGRAM:
+    for name in options.stores.split(","):
+        with ExitStack() as stack:
             pin(0)
-            places[PROGRAM.rpartition("/")[2]] = stack.enter_context(Redis()).url
-        pin()
-        rows = [asyncio.run(measure(name, place, options)) for name, place in places.items()]
+            if name == "embedded":
+                # Not the system's temporary folder, which may be in memory, where a flush is free.
+                place, nodes = stack.enter_context(tempfile.TemporaryDirectory(dir=WORK)), []
+            else:
+                store = stack.enter_context(Redis() if name == "valkey" else Cluster(int(name)))
+                place, nodes = store.url, getattr(store, "nodes", [store])
+            pin()
+            rows.append({"store": name} | asyncio.run(measure(place, nodes, work)))
     report("features", rows)
-    report("features_size", [largest_counter(10 if options.quick else 500)])
 
 
 if __name__ == "__main__":

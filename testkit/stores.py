@@ -146,3 +146,19 @@ class Sentinel(ExitStack):
         self.nodes = [self.primary]
         self.url = f"redis+sentinel://127.0.0.1:{self.sentinel.port}/feed"
         return self
+
+
+class Kafka:
+    """librdkafka's mock cluster, which speaks Kafka's protocol on loopback to any process."""
+
+    def __init__(self):
+        kafka = pytest.importorskip("confluent_kafka")
+        settings = {"test.mock.num.brokers": 1, "log_level": 0, "enable.metrics.push": False}
+        self.producer = kafka.Producer(settings)
+        [broker] = self.producer.list_topics(timeout=30).brokers.values()
+        self.address = f"{broker.host}:{broker.port}"
+
+    def send(self, topic, values, partition=-1):
+        for value in values:
+            self.producer.produce(topic, value, partition=partition)
+        assert self.producer.flush(30) == 0

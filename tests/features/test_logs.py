@@ -13,8 +13,9 @@ import shortlist
 from shortlist.errors import UnavailableError
 from shortlist.features.declarations import Declarations
 from shortlist.features.events.batch import read_events
-from shortlist.features.events.files import EventFile, Reading
+from shortlist.features.events.files import EventFile
 from shortlist.features.events.frames import event_frame
+from shortlist.features.events.mapping import Reading
 from shortlist.features.logs import writer
 from shortlist.features.logs.erasing import erase_users
 from shortlist.features.logs.event_log import EventLog

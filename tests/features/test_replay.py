@@ -8,8 +8,9 @@ import pytest
 
 from shortlist.errors import InputError
 from shortlist.features.declarations import declare
-from shortlist.features.events.files import EventFile, Reading
-from shortlist.features.events.ingest import ingest, recorder
+from shortlist.features.events.files import EventFile
+from shortlist.features.events.ingest import StoreTarget, ingest
+from shortlist.features.events.mapping import Reading
 from shortlist.features.history import replay
 from shortlist.features.item_attributes import as_catalog
 from shortlist.features.replaying import scratch
@@ -62,7 +63,7 @@ def test_the_command_adds_features_and_attributes_to_a_files_rows(tmp_path):
 def test_nothing_is_ingested_from_a_file_with_a_bad_row(tmp_path, last, reason):
     (tmp_path / "events.csv").write_text(CSV + last)
     with pytest.raises(InputError, match=reason):
-        ingest(EventFile(tmp_path / "events.csv", DECLARED, Reading()), pytest.fail, False)
+        ingest(EventFile(tmp_path / "events.csv", DECLARED, Reading()), None, False)
 
 
 def test_json_lines_with_nested_fields_and_written_times(tmp_path):
@@ -78,8 +79,8 @@ def test_kuairand_matches_a_brute_force_computation(data, tmp_path):
         {"view": "", "click": "is_click"},
     )
     state = open_at(tmp_path, FEATURES)
-    done = ingest(
-        EventFile(data / "kuairand/log.parquet", DECLARED, reading), recorder(state), False
+    done, newest, _ = ingest(
+        EventFile(data / "kuairand/log.parquet", DECLARED, reading), StoreTarget(state), False
     )
     log = pd.read_parquet(data / "kuairand/log.parquet").rename(columns={"video_id": "item_id"})
     log = log.assign(time=log.time_ms / 1000, watch_time=log.play_time_ms, action="view")
@@ -110,7 +111,7 @@ def test_kuairand_matches_a_brute_force_computation(data, tmp_path):
         within("user_watch_1d", 86400, [(seen.time, seen.watch_time) for seen in own])
         within("user_tab_3d", 3 * 86400, [(seen.time, seen.tab == row.tab) for seen in own])
 
-    end = done.newest + 1
+    end = newest + 1
     for at, row in enumerate(rows.itertuples()):
         check({name: values[at] for name, values in replayed.items()}, row, row.time)
         values = read(state, int(row.user_id), [row.item_id], end, tab=int(row.tab))

@@ -9,7 +9,7 @@ from shortlist.cli._reading import ReadingFlags
 from shortlist.errors import InputError
 
 if TYPE_CHECKING:
-    from shortlist.features.events.files import Reading
+    from shortlist.features.events.mapping import Reading
 
 Columns = Annotated[
     list[str] | None,
@@ -32,7 +32,7 @@ Items = Annotated[
     Path | None,
     Option(
         metavar="TABLE|BUNDLE",
-        help="Where the attributes of items come from, and the fields that events lack.",
+        help="The items' attributes, which also give the fields that events lack.",
     ),
 ]
 
@@ -40,7 +40,7 @@ Items = Annotated[
 def event_reading(
     columns: list[str] | None, actions: list[str] | None, flags: ReadingFlags
 ) -> "Reading":
-    from shortlist.features.events.files import Reading
+    from shortlist.features.events.mapping import Reading
 
     return Reading(column_names(columns), _pairs(actions), flags.options())
 

@@ -1,7 +1,7 @@
 """Reads a file of events, or of impressions with a column for each action."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,38 +12,20 @@ from xxhash import xxh3_128_hexdigest
 from shortlist.errors import InputError, preview
 from shortlist.features.declarations import Declarations
 from shortlist.features.events.batch import (
-    REQUEST_ID,
     Events,
-    key_fields,
     number_fields,
     read_events,
 )
+from shortlist.features.events.mapping import NESTED, OTHER_NAMES, Reading, by_action
 from shortlist.features.item_attributes import completed
 from shortlist.features.logs.columns import id_text
 from shortlist.features.logs.writer import EVENTS_FOLDER
-from shortlist.features.values import ItemAttributes
-from shortlist.files import NUMBER, TEXT, Chunk, Options, Types, open_table
+from shortlist.files import NUMBER, TEXT, Chunk, Types, open_table
 from shortlist.files.convert import convert, is_string
 from shortlist.inputs.columns import from_arrow
-from shortlist.inputs.frame import EMPTY, Array, Arrow, Column, Frame, take
+from shortlist.inputs.frame import EMPTY, Array, Arrow, Column, Frame
 from shortlist.inputs.ids import from_cells
 from shortlist.inputs.times import as_seconds
-
-_OTHER_NAMES = {"user": "user_id", "item": "item_id", "id": "event_id", "time": "timestamp"}
-_NESTED = "fields"
-
-
-@dataclass(frozen=True)
-class Reading:
-    """How a file's columns become events."""
-
-    columns: Mapping[str, str] = field(default_factory=dict)
-    """The column of each event field that has another name in the file."""
-    actions: Mapping[str, str] = field(default_factory=dict)
-    """A row gives an event for each action whose column is not 0. "" stands for every row."""
-    options: Options = field(default_factory=Options)
-    items: Sequence[ItemAttributes] = ()
-    """Where a field that a counter is by comes from, if an event lacks it."""
 
 
 class EventFile:
@@ -53,13 +35,8 @@ class EventFile:
         """A `partial` file only asks for features, and need not have the columns of events."""
         self._declarations, self._reading = declarations, reading
         self._numbers = number_fields(declarations)
-        optional = *self._numbers, *declarations.carried(), REQUEST_ID
-        fields = dict.fromkeys(("id", "time", *key_fields(declarations), *optional))
-        if unknown := reading.columns.keys() - fields:
-            raise InputError(
-                f"--column takes {preview(fields, 20)}, found {preview(sorted(unknown))}"
-            )
-        expect = (*fields, *_OTHER_NAMES.values(), *reading.columns.values())
+        fields = reading.fields(declarations)
+        expect = (*fields, *OTHER_NAMES.values(), *reading.columns.values())
         # An event log's columns follow the declarations, which change.
         options = replace(reading.options, expect=expect, ragged=path.name == EVENTS_FOLDER)
         self.table = table = open_table(path, options)
@@ -73,13 +50,13 @@ class EventFile:
             action: column and table.require(column, f"the action {action!r}")
             for action, column in reading.actions.items()
         }
-        nested = table.find(_NESTED)
+        nested = table.find(NESTED)
         self._nested = nested if nested and table.schema.field(nested).type.num_fields else None
 
     def _find(self, name: str) -> str | None:
         if name in self._reading.columns:
             return self.table.require(self._reading.columns[name], f"the field {name!r}")
-        return self.table.find(name) or self.table.find(_OTHER_NAMES.get(name, name))
+        return self.table.find(name) or self.table.find(OTHER_NAMES.get(name, name))
 
     def require(self, *names: str) -> None:
         for name in names:
@@ -157,25 +134,17 @@ class EventFile:
         if not self._flags:
             return fields, np.arange(count)
         with chunk.located():
-            happened = [
-                np.nan_to_num(self._floats(chunk.data.column(name), name))
-                if name
-                else np.ones(count)
-                for name in self._flags.values()
-            ]
-        rows, actions = np.column_stack(happened).nonzero()
-        fields = {name: take(column, rows) for name, column in fields.items()}
-        fields["action"] = pa.array(list(self._flags), pa.large_string()).take(actions)
-        return fields, rows
+            happened = {
+                action: self._floats(chunk.data.column(name), name) if name else np.ones(count)
+                for action, name in self._flags.items()
+            }
+            return by_action(fields, happened)
 
     def _ids(self, fields: Mapping[str, Column], rows: Array) -> Column:
         """Made-up ids are the same on every run, so that ingesting a file again adds nothing."""
-        if "id" in fields and not self._flags:
-            return fields["id"]
-        names = ("id", "action") if "id" in fields else ("user", "item", "action")
-        parts = [id_text(fields[name], name) for name in names]
         if "id" in fields:
-            return from_arrow(pc.binary_join_element_wise(*parts, ":"))
+            return fields["id"]
+        parts = [id_text(fields[name], name) for name in ("user", "item", "action")]
         parts += [pa.array(fields["time"]).cast(TEXT), pa.array(rows).cast(TEXT)]
         texts = pc.binary_join_element_wise(*parts, "\n", null_handling="skip").view(pa.binary())
         return pa.array(map(xxh3_128_hexdigest, texts.to_pylist()), pa.large_string())

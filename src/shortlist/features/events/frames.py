@@ -10,9 +10,9 @@ import numpy as np
 
 from shortlist.errors import InputError, TooLargeError, preview
 from shortlist.inputs.columns import as_column
-from shortlist.inputs.frame import EMPTY, Column, Frame, Unreadable
+from shortlist.inputs.frame import EMPTY, Array, Column, Frame, Unreadable
 from shortlist.inputs.tables import as_frame
-from shortlist.inputs.times import as_seconds
+from shortlist.inputs.times import SENT, TimeRules, as_seconds
 
 MAX_EVENTS = 100_000
 MAX_FIELDS = 256
@@ -46,17 +46,17 @@ def _from_dicts(events: Sequence[Any]) -> Frame:
         raise InputError(f"expected an event as a dict, found {preview([events[row]])}", row)
     names = dict.fromkeys(chain.from_iterable(events))
     if "fields" in names:
-        events = [_flat(event, row) for row, event in enumerate(events)]
+        events = [flattened(event, row) for row, event in enumerate(events)]
         names = dict.fromkeys(chain.from_iterable(events))
     check_size(0, len(names))
     columns = {}
     for name in names:
         values = [event.get(name) for event in events]
-        columns[str(name)] = _times(values) if name == "time" else loose_column(values)
+        columns[str(name)] = time_column(values) if name == "time" else loose_column(values)
     return EMPTY.extended(columns, len(events))
 
 
-def _flat(event: Mapping[str, Any], row: int) -> Mapping[str, Any]:
+def flattened(event: Mapping[str, Any], row: int) -> Mapping[str, Any]:
     fields = event.get("fields") or {}
     if not isinstance(fields, Mapping):
         raise InputError(f"expected a dict, found {preview([fields])}", row, "fields")
@@ -76,7 +76,7 @@ def loose_column(values: list[Any]) -> Column:
     return column
 
 
-def _times(values: list[Any]) -> Column:
-    plain = set(map(type, values)) <= {int, float}
-    column = as_column(values) if plain else None
-    return column if isinstance(column, np.ndarray) else as_seconds(values)
+def time_column(values: list[Any], rules: TimeRules = SENT) -> Array:
+    """Plain numbers are read a column at a time."""
+    column = as_column(values) if set(map(type, values)) <= {int, float} else None
+    return as_seconds(column if isinstance(column, np.ndarray) else values, "time", rules)
