@@ -13,7 +13,8 @@ from pathlib import Path
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from benchmarks.harness import report, run_measured
+from benchmarks.batch import run
+from benchmarks.harness import report
 from testkit.workloads import WORK
 
 FEATURES = """
@@ -39,7 +40,7 @@ def measure(log, copies, folder):
         for copy in range(copies):
             file.write(log.set_column(place, "user_id", pc.add(users, copy * 10**6)))
     words = "replay", folder, folder / "log.parquet", "-o", folder / "rows.parquet"
-    seconds, peak = run_measured([sys.executable, "-m", "shortlist", *words, *MAPPING.split()])
+    seconds, peak = run([sys.executable, "-m", "shortlist", *words, *MAPPING.split()])
     rows = pq.read_metadata(folder / "rows.parquet").num_rows
     assert rows == copies * log.num_rows
     return {"rows": rows, "seconds": seconds, "peak MB": peak}

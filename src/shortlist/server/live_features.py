@@ -14,7 +14,7 @@ from shortlist.features.item_attributes import as_catalog
 from shortlist.features.serving import messages
 from shortlist.features.serving.live import LiveFeatures
 from shortlist.features.serving.messages import Query, Receipt
-from shortlist.features.state.feature_state import open_state, state_at
+from shortlist.features.state.feature_state import state_at
 from shortlist.features.values import ItemAttributes
 from shortlist.inputs.frame import Array, Frame
 from shortlist.inputs.limits import check_candidates
@@ -116,14 +116,10 @@ def _json_query(body: dict[str, Any], max_candidates: int) -> Query:
     return messages.as_query(body.get("user"), ids, fields, body.get("at"), model, version)
 
 
-def open_live(settings: Settings, work: Workspace | None = None) -> Live:
+def open_live(settings: Settings, work: Workspace) -> Live:
     """On the declarations and the state that the server started with."""
-    if work is None or work.features is None:
-        state = open_state(settings.path, settings.state, settings.cold_state)
-    else:
-        declarations = declare(work.features, str(settings.path / FEATURES_FILE))
-        state = state_at(declarations, work.state, settings.cold_state)
-    log = None
+    declarations = declare(work.features or "", str(settings.path / FEATURES_FILE))
+    state, log = state_at(declarations, work.state, settings.cold_state), None
     if settings.request_log is not None:
         from shortlist.features.logs.event_log import EventLog
 
