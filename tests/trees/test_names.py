@@ -5,6 +5,8 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from skl2onnx import to_onnx
+from sklearn.linear_model import Ridge
 
 import shortlist
 from shortlist.errors import InputError
@@ -79,3 +81,15 @@ def test_names_from_training_are_never_overruled():
     assert_close(shortlist.load(booster, names=NAMES).score(SHUFFLED), booster.predict(X))
     with pytest.raises(InputError, match="its own names"):
         shortlist.load(booster, names=NAMES[::-1])
+
+
+def test_the_columns_of_a_networks_one_matrix():
+    x = np.nan_to_num(X).astype(np.float32)
+    trained = Ridge().fit(x, Y)
+    model = shortlist.load(to_onnx(trained, x[:1]), names=NAMES)
+    columns = {name: np.nan_to_num(column) for name, column in SHUFFLED.items()}
+    for rows in (columns, x):
+        assert_close(model.score(rows), trained.predict(x), 1e-5)
+    for names in (NAMES[:4], [*NAMES, "f"]):
+        with pytest.raises(InputError, match=r"5 columns, found 4|shape \(batch, 6"):
+            shortlist.load(to_onnx(trained, x[:1]), names=names)

@@ -6,15 +6,16 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from shortlist.cli import _reading
 from shortlist.cli._names import ColumnNames
 from shortlist.cli._profiles import AsOf, Items, Output, Ray, Users, mapper_for
-from shortlist.cli._reading import Decimal, Encoding, Quotes, Separator
 from shortlist.errors import InputError, preview
 
 _NAMES = "NAME,..."
-_DEFAULT = "Scores unknown ids: a JSON object of values, or a table of one row."
+_DEFAULT = "The profile for unknown ids: a JSON object of values, or a table of one row."
 
 
+@_reading.takes()
 def command(
     model: Annotated[Path, Argument(help="A model's file, or its MLflow or Spark folder.")],
     output: Output,
@@ -24,8 +25,12 @@ def command(
     context: Annotated[
         list[str] | None, Option(metavar=_NAMES, help="The inputs that all candidates share.")
     ] = None,
-    user_key: Annotated[str, Option(metavar="COLUMN", help="The users' ids.")] = "user_id",
-    item_key: Annotated[str, Option(metavar="COLUMN", help="The items' ids.")] = "item_id",
+    user_key: Annotated[
+        str, Option(metavar="COLUMN", help="The column of ids in --users.")
+    ] = "user_id",
+    item_key: Annotated[
+        str, Option(metavar="COLUMN", help="The column of ids in --items.")
+    ] = "item_id",
     default_user: Annotated[str | None, Option(metavar="PROFILE", help=_DEFAULT)] = None,
     default_item: Annotated[str | None, Option(metavar="PROFILE", help=_DEFAULT)] = None,
     attributes: Annotated[
@@ -52,15 +57,12 @@ def command(
             "what --int8 is checked on.",
         ),
     ] = None,
-    separator: Separator = None,
-    decimal: Decimal = None,
-    encoding: Encoding = "utf-8",
-    quotes: Quotes = True,
     ray: Ray = None,
+    *,
+    reading: _reading.ReadingFlags,
 ) -> None:
     """Compile a model, with its user and item profiles, into a bundle."""
     from shortlist.compiler.driver import compile
-    from shortlist.files import Options
 
     with mapper_for(ray) as mapper:
         compile(
@@ -80,7 +82,7 @@ def command(
             ranges=dict(map(_range, _split(ranges))) or None,
             int8=int8,
             sample=sample,
-            reading=Options(separator=separator, decimal=decimal, encoding=encoding, quotes=quotes),
+            reading=reading.options(),
             mapper=mapper,
         )
     print(f"wrote {output}")

@@ -41,9 +41,7 @@ def build(
         model, given, recorded = found.path, given or found.names, found.recorded_names
 
     notes: dict[str, str] = {}
-    if is_text_model(model):
-        bundle = _build_text(Path(str(model)), roles, given, options)
-    elif is_network(model):
+    if is_network(model):
         forest, notes = (None, {}) if options else _onnx_trees(model, roles, given)
         if forest is None:
             bundle = _build_network(model, roles, given, options)
@@ -51,6 +49,10 @@ def build(
             bundle = _build_trees(forest, roles, recorded)
     elif options:
         raise InputError(f"{preview(options)} can be given only for an ONNX or PyTorch model")
+    elif is_text_model(model):
+        from shortlist.compiler.text.compile import compile_text
+
+        bundle = compile_text(Path(str(model)), roles, given)
     else:
         from shortlist.compiler.trees.readers import read_forest
 
@@ -60,16 +62,6 @@ def build(
 
         bundle = with_reference(bundle, sample)
     return replace(bundle, provenance={**bundle.provenance, **notes, **_origin(model)})
-
-
-def _build_text(
-    folder: Path, roles: Roles, names: Sequence[str] | None, options: dict[str, Any]
-) -> Bundle:
-    from shortlist.compiler.text.compile import compile_text
-
-    if refused := options.keys() - {"int8", "sample"}:
-        raise InputError(f"{preview(refused)} cannot be given for a text model")
-    return compile_text(folder, roles, names, **options)
 
 
 def _onnx_trees(
