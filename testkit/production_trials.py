@@ -133,11 +133,11 @@ def overload(server: Server, loader: Harness, heavy: Load, light: Load) -> Overl
 def kill_worker(server: Server, loader: Harness) -> Signalled:
     """In a closed loop, so that no more than `CALLERS` calls are ever in flight."""
     before = set(server.worker_pids())
-    victim = max(before, key=lambda pid: len(_sockets(pid, server, psutil.CONN_ESTABLISHED)))
+    victim = max(before, key=lambda pid: len(_connections(pid, server)))
 
     def replaced() -> bool:
         new = set(server.worker_pids()) - before
-        return any(_sockets(pid, server, psutil.CONN_LISTEN) for pid in new)
+        return bool(new) and server.metric("shortlist_workers") == len(before)
 
     return _signal(loader, victim, signal.SIGKILL, replaced)
 
@@ -161,10 +161,10 @@ def _signal(loader: Harness, pid: int, number: int, over: Callable[[], bool]) ->
     return Signalled(run, moments[0] - run.start, moments[1] - moments[0])
 
 
-def _sockets(pid: int, server: Server, status: str) -> list[object]:
+def _connections(pid: int, server: Server) -> list[object]:
     """Those of one process on the gRPC port."""
     port = int(server.address.rpartition(":")[2])
     with suppress(psutil.Error):
         found = psutil.Process(pid).net_connections("tcp")
-        return [socket for socket in found if (socket.laddr.port, socket.status) == (port, status)]
+        return [socket for socket in found if socket.raddr and socket.laddr.port == port]
     return []

@@ -125,3 +125,15 @@ def test_a_start_removes_the_folder_of_a_killed_server_and_of_no_other(bundles, 
         with serve(bundles[1], env=shared):
             pass
         assert list(tmp_path.glob("shortlist-*")) == [living]
+
+
+def test_a_server_ends_when_no_worker_is_left_and_none_can_start(bundles, tmp_path):
+    (tokens := tmp_path / "tokens").write_text("a" * 32)
+    with serve(bundles[1], "--token-file", tokens, workers=2) as server:
+        server.process.send_signal(signal.SIGHUP)
+        wait_for(lambda: len(server.events("secrets_reloaded")) == 2)
+        tokens.unlink()
+        for pid in server.worker_pids():
+            os.kill(pid, signal.SIGKILL)
+        assert server.process.wait(120) == 1
+        assert server.log().splitlines()[-1].startswith("error: no worker can start")

@@ -4,6 +4,7 @@ Workers open only these. So no write to the repository reaches a version that is
 a worker can restart while the repository is away.
 """
 
+import errno
 import json
 import os
 import shutil
@@ -17,7 +18,7 @@ from typing import BinaryIO
 
 from shortlist.compiler.folders import NAMES_FILE
 from shortlist.compiler.names import read_names
-from shortlist.errors import UnavailableError
+from shortlist.errors import ModelError, UnavailableError
 from shortlist.pipeline import PIPELINE_FILE
 from shortlist.runtime.bundle import MANIFEST, copy_bundle, read_bundle
 from shortlist.runtime.bundle.sharing import link_equal
@@ -130,6 +131,17 @@ class Copies:
             return place
         if gently:
             give_way()
+        try:
+            self._write(source, place, job)
+        except OSError as error:
+            inside = Path(error.filename or "").is_relative_to(source.snapshot.path)
+            if inside and error.errno in (errno.ENOENT, errno.EACCES):
+                raise ModelError(f"cannot read {error.filename}: {error.strerror}") from error
+            what = f"{source.snapshot.path} to {self._work.folder}"
+            raise ModelError(f"cannot copy {what}: {error.strerror or error}") from error
+        return place
+
+    def _write(self, source: Source, place: Path, job: Job[Path]) -> None:
         self._work.claim()
         with ExitStack() as until_installed, replacing(place, durable=False) as new:
             new.mkdir()
@@ -145,7 +157,6 @@ class Copies:
             self._share(new)
             names = [str(file.relative_to(new)) for file in new.rglob("*") if file.is_file()]
             (new / _INVENTORY).write_text("\n".join(names))
-        return place
 
     def _share(self, new: Path) -> None:
         """For what was compiled here, or copied at the same time as its equal."""
