@@ -13,6 +13,7 @@ from onnx import helper, numpy_helper
 from onnxmltools.convert.common.data_types import FloatTensorType
 from skl2onnx import to_onnx
 from sklearn import ensemble
+from sklearn.compose import make_column_transformer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -90,6 +91,15 @@ def test_columns_by_name_and_the_matrix_by_its_name(tmp_path):
     model = shortlist.load(tmp_path / "model.onnx", names=[*"abcde"])
     assert_close(model.score(frame[[*"edcba"]]), trained.predict(X), 2e-6)
     check(graph, {"X": X})
+
+
+def test_a_graph_with_an_input_for_each_column():
+    frame = pd.DataFrame(X, columns=[*"abcde"])
+    joined = make_column_transformer(("passthrough", [*"abcde"]))
+    trained = make_pipeline(joined, ensemble.RandomForestRegressor(**FEW)).fit(frame, Y)
+    model = shortlist.load(to_onnx(trained, frame[:1]))
+    assert model.kind == "trees"
+    assert_close(model.score(frame[[*"edcba"]]), trained.predict(frame), 2e-6)
 
 
 def test_the_operator_that_lists_leaves_apart():

@@ -34,7 +34,7 @@ class NodeArrays:
     members: Mapping[int, Members] = field(default_factory=dict)
 
 
-class Split(NamedTuple):
+class SplitNode(NamedTuple):
     """An inner node of a nested tree, whose children are still in the file's own form."""
 
     feature: int
@@ -46,15 +46,15 @@ class Split(NamedTuple):
     members: Members | None = None
 
 
-class Leaf(NamedTuple):
+class LeafNode(NamedTuple):
     value: float
     weight: float = np.nan
 
 
-def from_nested(root: Any, read: Callable[[Any], Split | Leaf]) -> NodeArrays:
+def from_nested(root: Any, read: Callable[[Any], SplitNode | LeafNode]) -> NodeArrays:
     pending, rows, members = [root], [], {}
     for at, node in enumerate(map(read, pending)):  # Grows as it is read.
-        if isinstance(node, Leaf):
+        if isinstance(node, LeafNode):
             rows.append((0, 0.0, False, NO_CHILD, NO_CHILD, node.value, node.weight))
             continue
         below = len(pending)

@@ -15,7 +15,7 @@ from shortlist.runtime.trees.settings import Coding
 from shortlist.schema import Positions
 
 
-class Columns:
+class UsedFeatures:
     """Numbers the features as a reader meets them, and at the end moves them to their columns."""
 
     def __init__(self, numbered: str | None = None, first: int = 0) -> None:

@@ -60,6 +60,8 @@ def _as_proto(source: Any) -> onnx.ModelProto:
 
 
 class _Graph:
+    """Each step raises `UnsupportedGraphError` at what a forest cannot express."""
+
     def __init__(self, graph: onnx.GraphProto) -> None:
         self._makers = {name: node for node in graph.node for name in node.output}
         self._constants = {tensor.name: tensor for tensor in graph.initializer}
@@ -73,7 +75,7 @@ class _Graph:
         self._precision: Any = _FLOATS[self._input_type]
         scores = [value.name for value in graph.output if not self._is_label(value.name)]
         if len(scores) != 1:
-            raise UnsupportedGraphError("it has no scores, or several outputs of them")
+            raise UnsupportedGraphError("it has other outputs than the trees' scores and label")
         self._output, self._columns = scores[0], list(self._inputs)
         self._visited: set[str] = set()
         self._ensemble = self._value(self._output)
@@ -81,7 +83,7 @@ class _Graph:
     def forest(self, producer: str) -> Forest:
         ensemble, named = self._ensemble, len(self._columns) > 1
         tests, trees = assemble(ensemble.trees)
-        widths = [self._size(name, 1) for name in self._columns]
+        widths = [self._width(name) for name in self._columns]
         if named and set(widths) != {1}:
             raise UnsupportedGraphError("it has several inputs, of which some are not one column")
         width = limited(sum(widths) or int(tests.feature.max()) + 1, MAX_INPUTS, "inputs")
@@ -123,10 +125,10 @@ class _Graph:
             return outputs_of(count, labels)
         return tuple(f"{self._output}_{at}" for at in ([1] if len(labels) == 2 else range(count)))
 
-    def _size(self, name: str, axis: int) -> int:
-        """0 if it is free."""
-        _, _ = dimensions = self._inputs[name].shape.dim
-        return int(dimensions[axis].dim_value)
+    def _width(self, name: str) -> int:
+        """Of an input matrix. 0 if the graph leaves it open."""
+        _, columns = self._inputs[name].shape.dim
+        return int(columns.dim_value)
 
     def _is_label(self, name: str) -> bool:
         node = self._makers[name]
@@ -141,7 +143,8 @@ class _Graph:
         node = self._makers[name]
         operator = node.op_type
         if operator.startswith("TreeEnsemble"):
-            self._read_columns(node.input[0])
+            if self._sources(node.input[0]) != self._columns:
+                raise UnsupportedGraphError("its trees do not take its inputs as they are listed")
             return read_ensemble(node, self._precision)
         if operator in _UNCHANGED or (operator == "Cast" and _cast_type(node) in _FLOATS):
             return self._value(node.input[0])
@@ -166,24 +169,18 @@ class _Graph:
         constant = float(onnx.numpy_helper.to_array(self._constants[node.input[1]]).item())
         return constant if node.op_type == "Mul" else 1 / constant
 
-    def _read_columns(self, name: str) -> None:
-        """The trees must take the graph's one matrix, or all its columns side by side."""
-        columns = self._sources(name)
-        if sorted(columns) != sorted(self._inputs):
-            raise UnsupportedGraphError("its trees do not take each input once")
-        self._columns = columns
-
-    def _sources(self, name: str) -> list[str]:
+    def _sources(self, name: str, joined: bool = False) -> list[str]:
+        """The graph's inputs that lie side by side in this value."""
         if name in self._inputs:
             return [name]
         node = self._makers[name]
-        is_idle_cast = node.op_type == "Cast" and _cast_type(node) == self._input_type
-        if node.op_type not in ("Identity", "Concat") and not is_idle_cast:
-            raise UnsupportedGraphError(f"it applies {node.op_type[:80]} to the trees' inputs")
-        if name in self._visited and node.op_type == "Concat":
-            return self._columns
-        self._visited.add(name)
-        return [source for part in node.input for source in self._sources(part)]
+        if node.op_type == "Concat" and not joined:
+            return [source for part in node.input for source in self._sources(part, True)]
+        if node.op_type == "Identity" or (
+            node.op_type == "Cast" and _cast_type(node) == self._input_type
+        ):
+            return self._sources(node.input[0], joined)
+        raise UnsupportedGraphError(f"it applies {node.op_type[:80]} to the trees' inputs")
 
 
 def _cast_type(node: onnx.NodeProto) -> int:

@@ -9,7 +9,7 @@ import numpy as np
 from shortlist.compiler.names import names_in_feature_set
 from shortlist.compiler.trees.forest import Forest
 from shortlist.compiler.trees.readers.assemble import assemble, linear_trees
-from shortlist.compiler.trees.readers.columns import Columns
+from shortlist.compiler.trees.readers.columns import UsedFeatures
 from shortlist.compiler.trees.readers.fields import Writer, fields
 from shortlist.compiler.trees.readers.search.normalisers import Normaliser, normalised
 from shortlist.compiler.trees.readers.search.ranklib import ranklib_forest
@@ -32,7 +32,7 @@ def is_linear(document: Entry) -> bool:
 
 
 def linear_forest(weights: Entry, names: Sequence[str] | None) -> Forest:
-    columns, (tests, _) = Columns(), assemble([])
+    columns, (tests, _) = UsedFeatures(), assemble([])
     features = [columns.index(name) for name in weights]
     trees = linear_trees(features, np.array(list(weights.values()), np.float32))
     forest = Forest("LTR plugin", (), tests, trees, np.zeros(1), notes={"objective": "linear"})
@@ -82,7 +82,7 @@ def _from_json(kind: str, definition: Any, names: Sequence[str] | None) -> Fores
     if kind != "model/xgboost+json+raw":
         raise _WRITER.unknown(f"the model type {preview([kind])}")
     # The plugin finds this model's columns by name, in a feature set of any order.
-    forest, columns = xgboost_forest(document), Columns()
+    forest, columns = xgboost_forest(document), UsedFeatures()
     if names is None or not forest.named or forest.codings:
         return forest
     for spec in forest.inputs:

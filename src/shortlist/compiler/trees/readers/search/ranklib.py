@@ -8,15 +8,15 @@ import numpy as np
 
 from shortlist.compiler.trees.forest import Forest
 from shortlist.compiler.trees.readers.assemble import (
-    Leaf,
+    LeafNode,
     NodeArrays,
-    Split,
+    SplitNode,
     assemble,
     from_nested,
     linear_trees,
 )
 from shortlist.compiler.trees.readers.checks import expect
-from shortlist.compiler.trees.readers.columns import Columns
+from shortlist.compiler.trees.readers.columns import UsedFeatures
 from shortlist.compiler.trees.readers.fields import Writer, fields
 from shortlist.errors import ModelError, preview
 
@@ -34,7 +34,7 @@ def ranklib_forest(text: str, names: Sequence[str] | None) -> Forest:
     title = lines[0].removeprefix("##").strip() if lines[0].startswith("##") else "LambdaMART"
     kind, body = title.lower(), " ".join(line for line in lines if not line.startswith("##"))
     terms = [term.split(":") for term in body.split()] if kind not in _TREES else []
-    columns, bias = Columns(r"(ranklib_)(\d+)", first=1), 0.0
+    columns, bias = UsedFeatures(r"(ranklib_)(\d+)", first=1), 0.0
     if kind in _TREES:
         tests, trees = assemble(_ensembles(body, columns, bagged=kind == "random forests"))
     elif kind == "rankboost":
@@ -56,21 +56,23 @@ def ranklib_forest(text: str, names: Sequence[str] | None) -> Forest:
     return columns.placed(forest, names)
 
 
-def _column(columns: Columns, number: str) -> int:
+def _column(columns: UsedFeatures, number: str) -> int:
     return columns.index(f"ranklib_{int(number)}")
 
 
-def _split(columns: Columns, number: str, threshold: float, left: object, right: object) -> Split:
+def _split(
+    columns: UsedFeatures, number: str, threshold: float, left: object, right: object
+) -> SplitNode:
     """RankLib takes a missing value for 0."""
-    return Split(_column(columns, number), threshold, threshold < 0, left, right)
+    return SplitNode(_column(columns, number), threshold, threshold < 0, left, right)
 
 
-def _stump(columns: Columns, number: str, threshold: str, weight: str) -> NodeArrays:
-    root = _split(columns, number, float(threshold), Leaf(0), Leaf(float(weight)))
+def _stump(columns: UsedFeatures, number: str, threshold: str, weight: str) -> NodeArrays:
+    root = _split(columns, number, float(threshold), LeafNode(0), LeafNode(float(weight)))
     return from_nested(root, lambda node: node)
 
 
-def _ensembles(body: str, columns: Columns, bagged: bool) -> list[NodeArrays]:
+def _ensembles(body: str, columns: UsedFeatures, bagged: bool) -> list[NodeArrays]:
     """A random forest is the mean of several ensembles."""
     try:
         # Inside an element there can be no DTD, and so no entity that expands.
@@ -91,11 +93,11 @@ def _ensembles(body: str, columns: Columns, bagged: bool) -> list[NodeArrays]:
 _PARTS = fields("feature threshold split output")
 
 
-def _node(columns: Columns, weight: float, node: ElementTree.Element) -> Split | Leaf:
+def _node(columns: UsedFeatures, weight: float, node: ElementTree.Element) -> SplitNode | LeafNode:
     tags = [part.tag.lower() for part in node]
     _WRITER.check_keys(tags, _PARTS, "a split")
     if tags == ["output"]:
-        return Leaf(float(np.float32(node[0].text)) * weight)
+        return LeafNode(float(np.float32(node[0].text)) * weight)
     expect(tags == ["feature", "threshold", "split", "split"], "a feature, a threshold, two splits")
     # Like RankLib, this goes by the order of the two sides and not by their `pos`.
     feature, threshold, left, right = node

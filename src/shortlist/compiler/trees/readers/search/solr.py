@@ -9,13 +9,13 @@ import numpy as np
 
 from shortlist.compiler.trees.forest import Forest
 from shortlist.compiler.trees.readers.assemble import (
-    Leaf,
-    Split,
+    LeafNode,
+    SplitNode,
     assemble,
     from_nested,
     linear_trees,
 )
-from shortlist.compiler.trees.readers.columns import Columns
+from shortlist.compiler.trees.readers.columns import UsedFeatures
 from shortlist.compiler.trees.readers.fields import Writer, fields
 from shortlist.compiler.trees.readers.search.normalisers import Normaliser, normalised
 from shortlist.errors import ModelError, preview
@@ -52,7 +52,7 @@ def solr_forest(document: Any, names: Sequence[str] | None) -> Forest:
             "LinearModel; export a network to ONNX"
         )
     _WRITER.check(model, _MODEL)
-    own, columns = [feature["name"] for feature in model["features"]], Columns()
+    own, columns = [feature["name"] for feature in model["features"]], UsedFeatures()
     if kind == "LinearModel":
         tests, _ = assemble([])
         weights = np.array([_float(params["weights"][name]) for name in own])
@@ -82,15 +82,17 @@ def _float(value: object) -> np.float32:
     return np.float32(value.strip().rstrip("fFdD") if isinstance(value, str) else float(value))  # type: ignore[arg-type]
 
 
-def _node(columns: Columns, known: frozenset[str], weight: float, node: Entry) -> Split | Leaf:
+def _node(
+    columns: UsedFeatures, known: frozenset[str], weight: float, node: Entry
+) -> SplitNode | LeafNode:
     _WRITER.check_keys(node, _NODE, "a node")
     if "feature" not in node:
-        return Leaf(float(weight) * float(_float(node.get("value", 0))))
+        return LeafNode(float(weight) * float(_float(node.get("value", 0))))
     if node["feature"] not in known:  # Solr ends the walk at a feature that the model lacks.
-        return Leaf(0)
+        return LeafNode(0)
     border = float(_float(node["threshold"]) + _SLACK)
     missing = node.get("missing") != "left"
-    return Split(columns.index(node["feature"]), border, missing, node["left"], node["right"])
+    return SplitNode(columns.index(node["feature"]), border, missing, node["left"], node["right"])
 
 
 def _normaliser(norm: Entry) -> Normaliser:

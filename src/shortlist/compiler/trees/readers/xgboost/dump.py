@@ -9,8 +9,14 @@ from typing import Any
 import numpy as np
 
 from shortlist.compiler.trees.forest import Forest
-from shortlist.compiler.trees.readers.assemble import Leaf, Split, assemble, below, from_nested
-from shortlist.compiler.trees.readers.columns import Columns
+from shortlist.compiler.trees.readers.assemble import (
+    LeafNode,
+    SplitNode,
+    assemble,
+    below,
+    from_nested,
+)
+from shortlist.compiler.trees.readers.columns import UsedFeatures
 from shortlist.compiler.trees.readers.describe import outputs_of
 from shortlist.compiler.trees.readers.fields import Writer, fields
 from shortlist.compiler.trees.readers.xgboost.convert import read_linear
@@ -45,7 +51,7 @@ def dump_forest(document: Any, names: Sequence[str] | None) -> Forest:
         _WRITER.check(document, fields("objective splits"))
         objective, document = document.get("objective"), document["splits"]
     roots = [json.loads(root) if isinstance(root, str) else root for root in document]
-    columns = Columns(_NUMBERED)
+    columns = UsedFeatures(_NUMBERED)
     if "bias" in roots[0]:
         forest = _linear(roots, columns)
     else:
@@ -60,13 +66,13 @@ def dump_forest(document: Any, names: Sequence[str] | None) -> Forest:
     return columns.placed(forest, names)
 
 
-def _node(columns: Columns, node: Entry) -> Split | Leaf:
+def _node(columns: UsedFeatures, node: Entry) -> SplitNode | LeafNode:
     _WRITER.check_keys(node, _NODE, "a node")
     cover = node.get("cover", np.nan)
     if "leaf" in node:
         if isinstance(node["leaf"], list):
             raise ModelError("a dump with several values in a leaf is not read; use `save_model`")
-        return Leaf(node["leaf"], cover)
+        return LeafNode(node["leaf"], cover)
     if "split_condition" not in node:
         raise ModelError(
             f"the dump has no threshold for {preview([node['split']])}, which its feature map "
@@ -78,11 +84,11 @@ def _node(columns: Columns, node: Entry) -> Split | Leaf:
     feature, condition = columns.index(str(node["split"])), node["split_condition"]
     if isinstance(condition, list):
         members = category_test(np.array(condition, np.int64), missing_is_yes)
-        return Split(feature, 0, missing_is_yes, no, yes, cover, members)
-    return Split(feature, condition, not missing_is_yes, yes, no, cover)
+        return SplitNode(feature, 0, missing_is_yes, no, yes, cover, members)
+    return SplitNode(feature, condition, not missing_is_yes, yes, no, cover)
 
 
-def _linear(roots: Sequence[Entry], columns: Columns) -> Forest:
+def _linear(roots: Sequence[Entry], columns: UsedFeatures) -> Forest:
     (root,) = roots
     outputs = len(root["bias"])
     width = len(root["weight"]) // outputs
