@@ -3,6 +3,7 @@
 python -m benchmarks.rules
 """
 
+import asyncio
 import shutil
 import statistics
 import tempfile
@@ -10,15 +11,18 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import uvloop
 
 import shortlist
 from benchmarks.harness import check, report
 from benchmarks.serving_processes import ours
+from shortlist.inputs.frame import Frame
+from shortlist.inputs.tables import as_frame
 from testkit.faces import declare, place
-from testkit.servers import cpu_seconds
+from testkit.servers import Server, cpu_seconds
 from testkit.workloads import catboost_model, documents
 
-ROWS, CALLS, ROUNDS = 1000, 1000, 5
+ROWS, CALLS, ROUNDS = 1000, 800, 5
 RULES = """
 sent = ["promoted", "brand"]
 [[stage]]
@@ -49,22 +53,31 @@ def main() -> None:
             scores = client.score("ranker", x)
             blend = (1 + promoted) * (scores - scores.min()) / np.ptp(scores)
             check(client.score("drops_none", tables["text"]), blend)
-            rows = [_case(server.pid, client, kind, table) for kind, table in tables.items()]
+            rows = [
+                uvloop.run(_case(server, kind, as_frame(table), callers))
+                for kind, table in tables.items()
+                for callers in (1, 8)
+            ]
     report("rules", rows)
 
 
-def _case(pid: int, client: shortlist.Client, kind: str, table: pa.Table) -> dict[str, object]:
+async def _case(server: Server, kind: str, frame: Frame, callers: int) -> dict[str, object]:
     """Every rival is sent the same request."""
     spent: dict[str, list[float]] = {name: [] for name in ("ranker", *FILTERS)}
-    for _ in range(ROUNDS):
-        for name, times in spent.items():
-            start = cpu_seconds(pid)
-            for _ in range(CALLS):
-                client.rank(name, table, top_k=10)
-            times.append((cpu_seconds(pid) - start) / CALLS)
+    async with shortlist.AsyncClient(server.address) as client:
+
+        async def call(name: str) -> None:
+            for _ in range(CALLS // callers):
+                await client.rank(name, frame, top_k=10)
+
+        for _ in range(ROUNDS):
+            for name, times in spent.items():
+                start = cpu_seconds(server.pid)
+                await asyncio.gather(*(call(name) for _ in range(callers)))
+                times.append((cpu_seconds(server.pid) - start) / CALLS)
     plain, *others = (statistics.mean(times) for times in spent.values())
     more = {name: f"{time / plain - 1:+.0%}" for name, time in zip(FILTERS, others, strict=True)}
-    return {"Brands": kind, "The model alone, us": plain * 1e6, **more}
+    return {"Brands": kind, "Callers": callers, "The model alone, us": plain * 1e6, **more}
 
 
 if __name__ == "__main__":

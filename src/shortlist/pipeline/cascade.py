@@ -24,11 +24,10 @@ _NO_ROWS = np.empty(0, np.intp)
 
 @dataclass(slots=True)
 class _StageScores:
-    """In input order, with NaN for the candidates that the stage did not see."""
-
-    score: Array | None
-    """None for a model with several outputs and none chosen."""
-    outputs: Mapping[str, Array]
+    rows: Array
+    """The positions of the candidates that the stage saw."""
+    values: Mapping[str | None, Array]
+    """For those, by output. None is the stage's own score, if it has a single one."""
 
 
 class _Fallback(Scores):
@@ -60,14 +59,15 @@ class Cascade:
         if request.exclude is not None or request.pin is not None:
             excluded, self._pinned = excluded_and_pinned(request)
             self._note(self._pinned, "pinned")
-            self._drop(excluded, "excluded")
+            self._narrow(~excluded, "excluded")
 
     def add_model(self, stage: ModelStage, scores: Scores) -> None:
         """`scores` are the survivors'."""
-        values = self._spread(scores.values)
-        columns = [values] if values.ndim == 1 else values.T
-        outputs = dict(zip(scores.outputs, columns, strict=True))
-        score = values if values.ndim == 1 else outputs.get(stage.output or "")
+        values: dict[str | None, Array] = {None: scores.values, scores.outputs[0]: scores.values}
+        if scores.values.ndim > 1:
+            values = dict(zip(scores.outputs, scores.values.T, strict=True))
+            values |= {None: values[stage.output]} if stage.output else {}
+        self._add(stage, values)
         self._flags += scores.flags
         self._fresh = max(self._fresh, scores.fresh)
         self._unknown = max(self._unknown, scores.unknown)
@@ -75,24 +75,23 @@ class Cascade:
         if scores.omitted is not None:
             self._pinned = self._pinned[~np.isin(self._pinned, self.rows[scores.omitted])]
             unscored = None if unscored is None else unscored[~scores.omitted]
-            self._drop(scores.omitted, "removed")
+            self._narrow(~scores.omitted, "removed")
         if unscored is not None and unscored.any():
             self._unscored = np.union1d(self._unscored, self.rows[unscored])
-            self._drop(unscored, f"unscored:{stage.name}")
-        self._add(stage, _StageScores(score, outputs))
+            self._narrow(~unscored, f"unscored:{stage.name}")
 
     def add_blend(self, stage: BlendStage) -> None:
-        self._add(stage, _StageScores(self._spread(self._evaluate(stage.expression, float)), {}))
+        self._add(stage, {None: self._evaluate(stage.expression, float)})
 
     def add_filter(self, stage: FilterStage) -> None:
-        failed = ~self._evaluate(stage.expression, bool)
+        passed = self._evaluate(stage.expression, bool)
         if len(self._pinned):
-            failed &= ~np.isin(self.rows, self._pinned)
-        self._drop(failed, f"dropped:{stage.name}")
+            passed = passed | np.isin(self.rows, self._pinned)
+        self._narrow(passed, "dropped:" + stage.name)
 
     def add_cap(self, stage: CapStage) -> None:
         known = stage.by in self.scores
-        values = self.scores[stage.by].score if known else self._values.of(stage.by, None)
+        values = self._spread(stage.by) if known else self._values.of(stage.by, None)
         self._caps.append((stage, _reader(values, stage.by, self.request.top_k is not None)))
 
     def keep(self, stage: Stage) -> None:
@@ -103,11 +102,11 @@ class Cascade:
             self._cut.append(cut)
             leaving = np.zeros(self._total, bool)
             leaving[cut] = True
-            self._drop(leaving[self.rows], f"cut:{stage.name}")
+            self._narrow(~leaving[self.rows], f"cut:{stage.name}")
 
     def finish(self, top_k: int | None, *, early: bool = False) -> Scores:
         """The pinned, the survivors, those cut (from the latest cut back), then the unscored."""
-        score, order = self._leading(), self._order(top_k)
+        score, order = self._spread(self.leader or ""), self._order(top_k)
         if len(order) != top_k:
             last = self._unscored[~np.isin(self._unscored, self._pinned)]
             order = np.concatenate([order, *reversed(self._cut), last])[:top_k]
@@ -128,22 +127,17 @@ class Cascade:
             decisions=self._decisions,
         )
 
-    def _add(self, stage: ModelStage | BlendStage, result: _StageScores) -> None:
-        self.scores[stage.name] = result
-        if result.score is not None:
+    def _add(self, stage: ModelStage | BlendStage, values: Mapping[str | None, Array]) -> None:
+        self.scores[stage.name] = _StageScores(self.rows, values)
+        if None in values:
             self.leader, self._caps = stage.name, []
-
-    def _leading(self) -> Array:
-        score = self.scores[self.leader or ""].score
-        assert score is not None
-        return score
 
     def _order(self, top_k: int | None) -> Array:
         """The pinned, and then the other survivors by the leader's scores and the caps."""
-        rows, pinned = self.rows, self._pinned
+        rows, pinned, values = self.rows, self._pinned, self._lookup((self.leader or "", None))
         if len(pinned):
-            rows = rows[~np.isin(rows, pinned)]
-        values = self._leading() if len(rows) == self._total else self._leading()[rows]
+            others = ~np.isin(rows, pinned)
+            rows, values = rows[others], values[others]
         if not self._caps:
             best = rows[best_first(values, top_k)]
             return np.concatenate([pinned, best])[:top_k] if len(pinned) else best
@@ -161,11 +155,12 @@ class Cascade:
             self._decisions.update(dict.fromkeys(moved, f"moved:{name}"))
         return order[:top_k]
 
-    def _drop(self, leaving: Array, why: str) -> None:
+    def _narrow(self, kept: Array, why: str) -> None:
         if self._traced:
-            self._note(self.rows[leaving], why)
-        if leaving.any():
-            self.rows = self.rows[~leaving]
+            self._note(self.rows[~kept], why)
+        rows = kept.nonzero()[0] if len(kept) == self._total else self.rows[kept]
+        if len(rows) < len(kept):
+            self.rows = rows
 
     def _note(self, rows: Array, why: str) -> None:
         if self._traced:
@@ -186,29 +181,34 @@ class Cascade:
             raise InputError("a rule reads a vector where it needs one number per candidate")
         return np.full(len(self.rows), values)
 
-    def _spread(self, values: Array) -> Array:
+    def _spread(self, stage: str, output: str | None = None) -> Array:
+        """In input order, with NaN for the candidates that the stage did not see."""
+        result = self.scores[stage]
+        values = result.values[output]
         if len(values) == self._total:
             return values
-        spread = np.empty((self._total, *values.shape[1:]), values.dtype)
+        spread = np.empty(self._total, values.dtype)
         spread.fill(np.nan)
-        spread[self.rows] = values
+        spread[result.rows] = values
         return spread
 
     def _lookup(self, reference: Reference) -> Value:
-        (name, output), whole = reference, len(self.rows) == self._total
+        """For the survivors."""
+        name, output = reference
         if (result := self.scores.get(name)) is None:
-            return self._values.of(name, None if whole else self.rows)
-        values = result.score if output is None else result.outputs[output]
-        assert values is not None
-        return values if whole else values[self.rows]
+            return self._values.of(name, None if len(self.rows) == self._total else self.rows)
+        if result.rows is self.rows:
+            return result.values[output]
+        return self._spread(name, output)[self.rows]
 
     def _stages(self) -> dict[str, Array]:
         stages = {}
         for name, result in self.scores.items():
-            if result.score is not None:
-                stages[name] = result.score
-            if len(result.outputs) > 1:
-                stages.update({f"{name}.{key}": v for key, v in result.outputs.items()})
+            outputs = [output for output in result.values if output is not None]
+            if None in result.values:
+                stages[name] = self._spread(name)
+            if len(outputs) > 1:
+                stages.update({f"{name}.{key}": self._spread(name, key) for key in outputs})
         return stages
 
 
@@ -221,7 +221,7 @@ def _lazily(rows: Array, values: Array, top_k: int | None) -> Iterator[int]:
 
 def _reader(values: Value, name: str, few: bool) -> ValueOf:
     """Gives one candidate's value, or None if it is missing. `few` of them will be asked for."""
-    if np.isscalar(values):
+    if isinstance(values, str | int | float):
         return lambda _: values if values == values else None
     if not isinstance(values, np.ndarray):
         return (lambda row: values[row].as_py()) if few else values.to_pylist().__getitem__

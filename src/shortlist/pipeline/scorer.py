@@ -222,7 +222,7 @@ def _cheaper_whole(model: Model, request: Request, kept: int) -> bool:
     if model.kind != "trees" or model.tables or matrix is None:
         return False
     copied = kept * matrix.shape[1] * matrix.itemsize
-    return (request.rows - kept) * model.size < copied * _TREE_BYTES_PER_COPIED_BYTE
+    return bool((request.rows - kept) * model.size < copied * _TREE_BYTES_PER_COPIED_BYTE)
 
 
 def _needs_scores(stage: Stage, skipped: set[str]) -> bool:

@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from onnx import helper, numpy_helper
 from shortlist.compiler.profiles.roles import Roles
 from shortlist.compiler.text.config import TextConfig, read_config
 from shortlist.compiler.text.first_token import PAIRS, TOKENS, keep_first_token
+from shortlist.compiler.text.segments import segments
 from shortlist.compiler.text.source import TOLERANCE, graph_and_tokenizer
 from shortlist.errors import InputError, ModelError, preview
 from shortlist.inputs.frame import Array
@@ -23,9 +25,9 @@ from shortlist.runtime.network.sessions import FAILURES, open_session, summary
 from shortlist.runtime.text.pairs import open_tokenizer
 from shortlist.runtime.text.settings import (
     EMBEDDINGS,
-    GRAPH_FILE,
     TOKENIZER_FILE,
     Part,
+    Segment,
     TextSettings,
 )
 from shortlist.schema import Input, Schema
@@ -55,12 +57,22 @@ def compile_text(folder: Path, roles: Roles, names: Sequence[str] | None = None)
         expected = _source_scores(path, feeds, tokenizer, config)
 
     arrays = _lift_embeddings(model.graph, tokenizer.get_vocab_size())
-    shortened = keep_first_token(model.graph, lambda wanted: _probe(model, arrays, wanted))
-    template = _template(tokenizer, config.segments)
+    probe = partial(_probe, model, arrays)
+    shortened = keep_first_token(model.graph, probe)
+    files, parts = {TOKENIZER_FILE: definition}, []
+    for number, part in enumerate(segments(model, probe)):
+        outputs = tuple(output.name for output in part.graph.output)
+        parts.append(Segment(f"segment-{number}.onnx", tuple(_feeds(part.graph)), outputs))
+        files[parts[-1].file] = _serialized(part)
     settings = TextSettings(
-        template, config.max_tokens, config.activation, _feeds(model.graph), shortened
+        _template(tokenizer, config.token_types),
+        config.max_tokens,
+        config.activation,
+        _feeds(model.graph),
+        tuple(parts),
+        model.graph.output[0].name,
+        shortened,
     )
-    files = {GRAPH_FILE: _serialized(model), TOKENIZER_FILE: definition}
     bundle = Bundle("text", schema, asdict(settings), files, arrays=arrays)
     _verify(bundle, expected)
     return bundle
@@ -87,18 +99,16 @@ def _feeds(graph: onnx.GraphProto) -> dict[Any, Any]:
     }
 
 
-def _template(tokenizer: Any, segments: bool) -> tuple[Part, ...]:
+def _template(tokenizer: Any, token_types: bool) -> tuple[Part, ...]:
     """Where the tokenizer puts its special tokens, learnt from one pair."""
     tokenizer.no_truncation()
     pair = tokenizer.encode("a", "a")
     first = len(tokenizer.encode("a", add_special_tokens=False))
     parts, seen = [], 0
-    for token, segment, special in zip(
-        pair.ids, pair.type_ids, pair.special_tokens_mask, strict=True
-    ):
+    for token, kind, special in zip(pair.ids, pair.type_ids, pair.special_tokens_mask, strict=True):
         if special or seen in (0, first):
             parts.append(
-                Part(token if special else "text" if seen else "query", segment * segments)
+                Part(token if special else "text" if seen else "query", kind * token_types)
             )
         seen += not special
     return tuple(parts)
@@ -157,8 +167,8 @@ def _source_scores(path: Path, feeds: dict[Any, Any], tokenizer: Any, config: Te
     tokenizer.enable_truncation(config.max_tokens)
     for text in _TEXTS:
         pair = tokenizer.encode(_QUERY, text)
-        segments = [segment * config.segments for segment in pair.type_ids]
-        given = dict(zip(_FEEDS, (pair.ids, pair.attention_mask, segments), strict=True))
+        types = [kind * config.token_types for kind in pair.type_ids]
+        given = dict(zip(_FEEDS, (pair.ids, pair.attention_mask, types), strict=True))
         try:
             found = run([], {name: np.array([given[name]], dtype) for name, dtype in feeds.items()})
         except FAILURES as error:

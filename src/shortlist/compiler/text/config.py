@@ -24,7 +24,7 @@ class TextConfig:
     max_tokens: int
     activation: Activation
     labels: tuple[str, ...]
-    segments: bool
+    token_types: bool
     """Whether the model tells the query from the text by token type ids."""
 
 

@@ -7,6 +7,7 @@ and whatever enters the region is cut to one token. Attention ends the region.
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import onnx
@@ -95,6 +96,6 @@ def _cut_inputs(graph: onnx.GraphProto, region: set[str], per_token: set[str]) -
     )
 
 
-def _attribute(node: onnx.NodeProto, name: str, default: object) -> object:
+def _attribute(node: onnx.NodeProto, name: str, default: Any) -> Any:
     found = (helper.get_attribute_value(a) for a in node.attribute if a.name == name)
     return next(found, default)

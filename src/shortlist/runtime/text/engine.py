@@ -2,7 +2,8 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -10,20 +11,21 @@ from shortlist.errors import ExpiredError, ModelError
 from shortlist.inputs.frame import Array
 from shortlist.runtime.bundle import Bundle, parse
 from shortlist.runtime.engine import Batch, StoredScope
-from shortlist.runtime.network.sessions import FAILURES, open_session, summary
+from shortlist.runtime.network.sessions import FAILURES, Run, open_session, summary
 from shortlist.runtime.text.idle_cores import map_on_idle_cores
 from shortlist.runtime.text.pairs import PairEncoder, Tokens, open_tokenizer, read_texts
 from shortlist.runtime.text.settings import (
     EMBEDDINGS,
-    GRAPH_FILE,
     TOKENIZER_FILE,
     Activation,
+    Segment,
     TextSettings,
 )
 from shortlist.schema import Input
 
 _TOKENS_PER_RUN = 512
-"""Enough to use each weight many times while it is in the cache."""
+_TOKENS_PER_PASS = 4096
+"""How many go through one segment before any goes on, so that its weights stay in the cache."""
 _TEXTS_AT_ONCE = 256
 """How many are tokenised between two looks at the deadline."""
 _ACTIVATIONS: dict[Activation, Callable[[Array], Array]] = {
@@ -42,25 +44,18 @@ class TextEngine:
         self._pairs = PairEncoder(tokenizer, settings.template, settings.max_tokens)
         self._vocabulary = tokenizer.get_vocab_size()
         self._embeddings = bundle.arrays.get(EMBEDDINGS)
-        self._session = open_session(bundle.files[GRAPH_FILE])
+        self._sessions = [open_session(bundle.files[part.file]) for part in settings.segments]
 
     def run(self, batch: Batch) -> Array:
         pairs = list(zip(*(self._tokens(batch, s) for s in (self._query, self._text)), strict=True))
-        by_length: dict[int, list[int]] = defaultdict(list)
-        for row, pair in enumerate(pairs):
-            by_length[self._pairs.length(*pair)].append(row)
-        runs = []
-        for length, rows in by_length.items():
-            most = max(1, _TOKENS_PER_RUN // length)
-            runs += [(length, rows[at : at + most]) for at in range(0, len(rows), most)]
-        pieces = [rows for length, rows in sorted(runs, key=lambda run: -run[0] * len(run[1]))]
-
-        def score(rows: list[int]) -> Array:
-            _check(batch.deadline)
-            return self._logits([pairs[row] for row in rows])
-
         logits = np.empty((batch.rows, self._outputs), np.float32)
-        logits[np.concatenate(pieces)] = np.concatenate(map_on_idle_cores(score, pieces))
+        for runs in _passes([self._pairs.length(*pair) for pair in pairs]):
+            values = [self._feeds([pairs[row] for row in rows]) for rows in runs]
+            for segment, session in zip(self._settings.segments, self._sessions, strict=True):
+                work = partial(_run_segment, segment, session, batch.deadline)
+                values = map_on_idle_cores(work, values)
+            for rows, found in zip(runs, values, strict=True):
+                logits[rows] = found[self._settings.logits].reshape(len(rows), -1)
         scores = logits if batch.raw else _ACTIVATIONS[self._settings.activation](logits)
         return scores[:, 0] if self._outputs == 1 else scores
 
@@ -102,19 +97,44 @@ class TextEngine:
             found += self._pairs.tokenise(distinct[at : at + _TEXTS_AT_ONCE])
         return list(map(dict(zip(distinct, found, strict=True)).__getitem__, texts))
 
-    def _logits(self, pairs: Sequence[tuple[Tokens, Tokens]]) -> Array:
-        ids, segments = map(np.stack, zip(*(self._pairs.join(*p) for p in pairs), strict=True))
-        given = {"input_ids": ids, "token_type_ids": segments, "attention_mask": np.ones_like(ids)}
+    def _feeds(self, pairs: Sequence[tuple[Tokens, Tokens]]) -> dict[str, Array]:
+        ids, kinds = map(np.stack, zip(*(self._pairs.join(*p) for p in pairs), strict=True))
+        given = {"input_ids": ids, "token_type_ids": kinds, "attention_mask": np.ones_like(ids)}
         if self._embeddings is not None:
             given[EMBEDDINGS] = self._embeddings.take(ids)
-        feeds: dict[str, Array] = {
-            name: given[name].astype(dtype, copy=False)
-            for name, dtype in self._settings.feeds.items()
-        }
-        try:
-            return self._session([], feeds)[0].reshape(len(pairs), -1)
-        except FAILURES as error:
-            raise ModelError(f"the text model failed: {summary(error)}") from None
+        types = self._settings.feeds.items()
+        return {name: given[name].astype(dtype, copy=False) for name, dtype in types}
+
+
+def _passes(lengths: Sequence[int]) -> Iterator[list[list[int]]]:
+    """The rows in runs of one length, the largest first, and the runs in passes."""
+    by_length: dict[int, list[int]] = defaultdict(list)
+    for row, length in enumerate(lengths):
+        by_length[length].append(row)
+    runs = []
+    for length, rows in by_length.items():
+        most = max(1, _TOKENS_PER_RUN // length)
+        runs += [rows[at : at + most] for at in range(0, len(rows), most)]
+    current, tokens = [], 0
+    for rows in sorted(runs, key=lambda rows: -len(rows) * lengths[rows[0]]):
+        current.append(rows)
+        tokens += len(rows) * lengths[rows[0]]
+        if tokens >= _TOKENS_PER_PASS:
+            yield current
+            current, tokens = [], 0
+    if current:
+        yield current
+
+
+def _run_segment(
+    segment: Segment, session: Run, deadline: float | None, values: dict[str, Array]
+) -> dict[str, Array]:
+    _check(deadline)
+    try:
+        made = session(segment.outputs, {name: values[name] for name in segment.inputs})
+    except FAILURES as error:
+        raise ModelError(f"the text model failed: {summary(error)}") from None
+    return values | dict(zip(segment.outputs, made, strict=True))
 
 
 def _check(deadline: float | None) -> None:

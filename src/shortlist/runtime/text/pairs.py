@@ -76,8 +76,8 @@ class PairEncoder:
         runs = [
             sides[p.source] if isinstance(p.source, str) else [p.source] for p in self._template
         ]
-        segments = np.repeat([part.segment for part in self._template], [*map(len, runs)])
-        return np.concatenate(runs, dtype=np.int64), segments
+        types = np.repeat([part.token_type for part in self._template], [*map(len, runs)])
+        return np.concatenate(runs, dtype=np.int64), types
 
     def _shares(self, query: int, text: int) -> tuple[int, int]:
         """Hugging Face's "longest_first": the shorter side keeps up to half of the room."""

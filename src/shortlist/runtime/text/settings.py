@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import NonNegativeInt, PositiveInt
 
-GRAPH_FILE, TOKENIZER_FILE = "model.onnx", "tokenizer.json"
+TOKENIZER_FILE = "tokenizer.json"
 EMBEDDINGS = "token_embeddings"
 """The mapped table of token vectors, and the graph's input for the rows taken from it."""
 
@@ -19,8 +19,16 @@ class Part:
 
     source: Literal["query", "text"] | NonNegativeInt
     """Or the id of a special token."""
-    segment: NonNegativeInt
-    """Its token type id."""
+    token_type: NonNegativeInt
+
+
+@dataclass(frozen=True)
+class Segment:
+    """A stretch of the model, as an ONNX graph of its own."""
+
+    file: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -31,5 +39,8 @@ class TextSettings:
     activation: Activation
     feeds: dict[Feed, Literal["int32", "int64", "float32"]]
     """The inputs of the graph, with their types."""
+    segments: tuple[Segment, ...]
+    logits: str
+    """The output that holds the scores."""
     first_token_only: bool = False
     """Whether the end of the last layer runs on the first token alone."""
