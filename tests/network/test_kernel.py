@@ -63,7 +63,7 @@ def test_a_score_is_the_same_bits_wherever_its_row_is(monkeypatch, isa):
     model, x = in_kernel(graph(1)), floats(70, 300)
     together = model.score(x)
     assert_close(together, whole(graph("batch"), {"x": x}))
-    for count in (1, 8, 9, 16, 17, 32, 33):
+    for count in (1, 3, 4, 8, 9, 16, 17, 32, 33):
         assert np.array_equal(model.score(x[-count:]), together[-count:])
 
 
@@ -72,7 +72,7 @@ def test_a_program_that_reaches_outside_its_data_is_refused(tmp_path):
     x = g.Concat(g.input("u", 40), g.input("i", 120), g.input("c", 4), axis=1)
     net = ById(g.model(y=g.head(x, 164)), tmp_path, {"u": floats(9, 40)}, {"i": floats(9, 120)})
     bundle = net.model.bundle
-    kernel = parse(NetworkSettings, bundle.settings, "").online.kernel
+    kernel = parse(NetworkSettings, bundle.settings, "").online.kernels[0]
     indices, constants = (bundle.arrays[name].values for name in (INDICES_ARRAY, CONSTANTS_ARRAY))
     validate(kernel.floats, kernel.sources, indices, constants)
     changed = [

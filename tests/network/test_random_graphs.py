@@ -7,6 +7,7 @@ import pytest
 
 from shortlist.compiler.network.analysis.network import analyse
 from shortlist.compiler.network.emit.assemble import assemble
+from shortlist.compiler.network.kernel import region
 from shortlist.compiler.network.passes import split_scopes
 from shortlist.compiler.network.plan import plans
 from shortlist.compiler.network.source.reading import read_source
@@ -46,6 +47,9 @@ def step(g, rng, x, y):
         lambda: g.Softmax(x, axis=axis),
         lambda: g.Where(g.Less(g.constant(g.weights(SIDE)), 0.0), x, y),
         lambda: time_major(g, x),
+        lambda: g.Sin(g.MatMul(x, g.weights(SIDE, SIDE))),
+        lambda: g.Mul(g.CumSum(x, np.int64(axis)), g.Sigmoid(y)),
+        lambda: g.Where(g.Xor(g.Less(x, 1e6), g.Less(y, -1e6)), x, y),
         lambda: g.LayerNormalization(x, g.weights(SIDE) + 1, g.weights(SIDE), epsilon=0.1),
         lambda: g.Reshape(
             g.layer(normalised(g, g.Flatten(g.Concat(x, y, axis=1))), 32, 16), square
@@ -88,6 +92,7 @@ def time_major(g, x):
 @pytest.mark.parametrize("seed", range(int(os.environ.get("SHORTLIST_TEST_GRAPHS", 16))))
 def test_every_plan_is_right(seed, monkeypatch):
     monkeypatch.setattr(split_scopes, "LEAST_WORK", 1 if seed % 2 else 512)
+    monkeypatch.setattr(region, "LEAST_WORK", 1 if seed % 3 else 2048)
     g, rng = Graph(batch=1 if seed % 4 == 0 else "batch"), np.random.default_rng(seed)
     names = ("user", "item", "context", "candidate")
     pool = [g.input(name, SIDE, SIDE) for name in names]

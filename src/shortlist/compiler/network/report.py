@@ -56,8 +56,9 @@ def describe(
             f"({1 - after / max(before, 1):.0%}); {after:,} remain, and {once:,} per request"
         )
     facts["Expected speed-up"] = _speed_up(network, plan, online)
-    if stage.kernel is not None:
-        facts["Kernel"] = f"{len(stage.kernel.floats.steps)} steps for each block of candidates"
+    if stage.kernels:
+        steps = " and then ".join(str(len(kernel.floats.steps)) for kernel in stage.kernels)
+        facts["Kernel"] = f"{steps} steps for each block of candidates"
     facts["Stays online"] = _listed(_reasons(network, plan, online))
     return facts
 

@@ -47,7 +47,7 @@ class Attention:
 
 @dataclass(frozen=True)
 class Stage:
-    """One ONNX graph of the bundle, a kernel, or a kernel and then a graph."""
+    """Some kernels and then an ONNX graph, either of which may be missing."""
 
     file: str | None
     inputs: tuple[str, ...]
@@ -58,7 +58,9 @@ class Stage:
     """The outputs before their sigmoid, softmax or exp."""
     attention: Attention | None = None
     """Only in bundles of format 1."""
-    kernel: KernelSettings | None = None
+    kernels: tuple[KernelSettings, ...] = ()
+    graph_inputs: tuple[str, ...] = ()
+    """What the graph takes, if kernels run before it."""
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,6 @@ from shortlist.errors import InputError, ModelError, preview
 from shortlist.inputs.frame import Array
 from shortlist.runtime.bundle import Bundle
 from shortlist.runtime.network.input_readers import InputReader
-from shortlist.runtime.network.kernel.program import KernelSettings
 from shortlist.runtime.network.sessions import FAILURES, Run, open_session, summary
 from shortlist.runtime.network.settings import LENGTH, ROWS, Stage
 
@@ -31,8 +30,8 @@ class StageRunner:
         """Made on first use: most servers never run an offline stage."""
         bundle, stage = self._bundle, self.stage
         graph = None if stage.file is None else open_session(bundle.files[stage.file])
-        if stage.kernel is not None:
-            return _with_kernel(bundle, stage.kernel, graph)
+        if stage.kernels:
+            return _with_kernels(bundle, stage, graph)
         if graph is None:
             raise ModelError("a stage of the network has no graph; compile the model again")
         if stage.attention is None:
@@ -113,16 +112,19 @@ class StageRunner:
         )
 
 
-def _with_kernel(bundle: Bundle, settings: KernelSettings, graph: Run | None) -> StageCall:
+def _with_kernels(bundle: Bundle, stage: Stage, graph: Run | None) -> StageCall:
     # A network that runs whole does without LLVM.
     from shortlist.runtime.network.kernel.runner import NetworkKernel
 
-    kernel, results = NetworkKernel(bundle, settings), list(settings.results)
-    if graph is None:
-        return kernel.run
+    kernels = [(NetworkKernel(bundle, kernel), list(kernel.results)) for kernel in stage.kernels]
+    if graph is None and len(kernels) == 1:
+        return kernels[0][0].run
 
     def call(outputs: Sequence[str], rows: int, feed: dict[str, Array]) -> list[Array]:
-        feed = feed | dict(zip(results, kernel.run(results, rows, feed), strict=True))
-        return graph(outputs, {name: feed[name] for name in settings.after})
+        for kernel, names in kernels:
+            feed.update(zip(names, kernel.run(names, rows, feed), strict=True))
+        if graph is None:
+            return [feed[name] for name in outputs]
+        return graph(outputs, {name: feed[name] for name in stage.graph_inputs})
 
     return call

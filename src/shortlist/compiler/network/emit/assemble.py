@@ -1,8 +1,7 @@
 """Writes a plan as a bundle: the offline graph of each stored scope, and the online graphs."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
-from itertools import accumulate
+from dataclasses import asdict
 from math import prod
 from typing import Literal
 
@@ -12,10 +11,10 @@ import onnx_ir as ir
 from shortlist.compiler.network.analysis.network import Network
 from shortlist.compiler.network.analysis.trace import RowAxis
 from shortlist.compiler.network.emit.graph_writer import GraphWriter
+from shortlist.compiler.network.emit.kernels import KernelWriter
 from shortlist.compiler.network.emit.term_emitter import TermEmitter
-from shortlist.compiler.network.kernel.lowering import lower
-from shortlist.compiler.network.kernel.region import KernelRegion
-from shortlist.compiler.network.kernel.storage import KernelData, KernelSources
+from shortlist.compiler.network.kernel.region import kernel_regions
+from shortlist.compiler.network.kernel.storage import KernelData
 from shortlist.compiler.network.passes.choose_cached import (
     CachedTensor,
     choose_tables,
@@ -26,7 +25,6 @@ from shortlist.compiler.network.source.embedding_tables import tables_of
 from shortlist.compiler.network.terms.term import REQUEST, STORED, Term, Varies
 from shortlist.inputs.frame import Array
 from shortlist.runtime.bundle import Bundle, MappedArray
-from shortlist.runtime.network.kernel.program import KernelSettings
 from shortlist.runtime.network.settings import NetworkSettings, Stage
 
 CHUNK_ELEMENTS = 1 << 21
@@ -55,7 +53,7 @@ def assemble(network: Network, plan: NetworkPlan, notes: Mapping[str, str]) -> B
     settings = NetworkSettings(
         online, mixed, offline, dict(network.limits), network.mixes_rows, facts, network.scattered
     )
-    has_kernel = any(stage and stage.kernel for stage in (online, mixed))
+    has_kernel = any(stage and stage.kernels for stage in (online, mixed))
     return as_bundle(network, asdict(settings), files, data.arrays() if has_kernel else {})
 
 
@@ -87,77 +85,31 @@ def _online(
     files: Files,
     data: KernelData,
 ) -> Stage:
-    """Up to three parts: a graph, the kernel, and a graph for whatever follows the kernel."""
+    """Kernels, and a graph for whatever follows the last."""
     by_row = PER_CANDIDATE if name == "online" else EVERYTHING
-    region = KernelRegion(plan.terms, {term for table in tables for term in table.terms}, by_row)
-    given = {term: f"shortlist:kernel:{at}" for at, term in enumerate(region.results)}
-    kernel, widest, inputs = None, 1, set[str]()
-    if given:
-        kernel, widest = _kernel(
-            network, plan, tables, region, given, f"{name}-before", files, data
-        )
-        direct = (source for source in kernel.sources if source.name not in kernel.computed)
-        inputs = {*kernel.inputs, *(n for s in direct for n in (s.name, s.rows) if n is not None)}
-    terms = dict(zip(plan.values, plan.terms, strict=True))
-    file = None
-    if kernel and not plan.nodes and given.keys() >= set(plan.terms):
-        names = {value: given[terms[value]] for value in network.results}
+    cached = {term for table in tables for term in table.terms}
+    kernels = KernelWriter(network.model, tables, plan.grids, data)
+    for region in kernel_regions(plan.terms, cached, by_row):
+        kernels.add(region, name)
+    files |= kernels.files
+    given, widest, file, inputs = kernels.given, kernels.widest, None, tuple[str, ...]()
+    if given and not plan.nodes and all(t in given and t.dtype == np.float32 for t in plan.terms):
+        names = {value: given[term] for value, term in zip(plan.values, plan.terms, strict=True)}
     else:
         writer, file = GraphWriter(network.model), f"{name}.onnx"
         emitter = TermEmitter(writer, plan.terms, tables, by_row, given)
         names = _write_results(network, plan, writer, emitter)
-        files[file], inputs = writer.finish(), inputs | set(writer.inputs)
+        files[file], inputs = writer.finish(), writer.inputs
         widest = max(widest, emitter.tensors.widest, _widest_exported(network, plan))
-        if kernel:
-            kernel = replace(kernel, after=writer.inputs)
     return Stage(
         file,
-        tuple(sorted(inputs)),
+        tuple(sorted(kernels.inputs.union(inputs))),
         tuple(names[value] for value in network.model.graph.outputs),
         _chunk(widest) if network.rowwise else None,
         tuple(names[value] for value in network.raw),
-        kernel=kernel,
+        kernels=tuple(kernels.kernels),
+        graph_inputs=inputs if given else (),
     )
-
-
-def _kernel(
-    network: Network,
-    plan: NetworkPlan,
-    tables: Sequence[CachedTensor],
-    region: KernelRegion,
-    results: Mapping[Term, str],
-    name: str,
-    files: Files,
-    data: KernelData,
-) -> tuple[KernelSettings, int]:
-    """The kernel, and the most elements that a candidate has in a tensor around it."""
-    sources = KernelSources(tables, region.by_row)
-    floats = lower(region, sources, data, {})
-    int8 = lower(region, sources, data, plan.grids) if region.terms.keys() & plan.grids else None
-    writer = GraphWriter(network.model)
-    emitter = TermEmitter(writer, list(sources.computed), tables, region.by_row)
-    for term, output in sources.computed.items():
-        made = emitter.side_by_side([term]).name
-        cast = term.dtype != np.float32
-        writer.output(
-            writer.node("Cast", made, to=int(ir.DataType.FLOAT)) if cast else made, output
-        )
-    if sources.computed:
-        files[f"{name}.onnx"] = writer.finish()
-    firsts = accumulate((term.size for term in results), initial=0)
-    settings = KernelSettings(
-        f"{name}.onnx" if sources.computed else None,
-        writer.inputs,
-        tuple(sources.computed.values()),
-        tuple(sources.numbers),
-        {
-            output: (first, t.size)
-            for (t, output), first in zip(results.items(), firsts, strict=False)
-        },
-        floats,
-        int8,
-    )
-    return settings, max(emitter.tensors.widest, floats.columns)
 
 
 def _write_results(

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from math import prod
 
 import numpy as np
+import onnx_ir as ir
 
 from shortlist.compiler.network.emit.graph_writer import GraphWriter
 from shortlist.compiler.network.emit.tensor_moves import Tensor, TensorMover
@@ -27,13 +28,11 @@ class TermEmitter:
     ) -> None:
         """The scopes in `by_row` have a row per candidate. `given` terms come as inputs."""
         self.tensors, self._writer, self._by_row = TensorMover(writer), writer, by_row
-        self._made = {
-            term: Tensor(writer.input(name, term.dtype, ["rows", term.size]), (term.size,), True)
-            for term, name in (given or {}).items()
-        }
+        self._made: dict[Term, Tensor] = {}
+        self._given = given or {}
         self._reused = reused(roots)
         self._tables = {term: table for table in tables for term in table.terms}
-        self._cached = {*self._made, *self._tables}
+        self._cached = {*self._given, *self._tables}
         terms = ordered(roots, self._cached.__contains__)
         biased = {found[0] for term in terms if (found := self._biased(term))}
         for term in terms:
@@ -43,6 +42,7 @@ class TermEmitter:
     def tensor(self, term: Term) -> Tensor:
         if term not in self._made:
             emit = self._fetch if term in self._tables else getattr(self, f"_{term.op}")
+            emit = self._receive if term in self._given else emit
             self._made[term] = emit(term)
         return self._made[term]
 
@@ -51,6 +51,12 @@ class TermEmitter:
 
     def _shaped(self, term: Term, shape: Shape) -> Tensor:
         return self.tensors.reshape(self.tensor(term), shape)
+
+    def _receive(self, term: Term) -> Tensor:
+        name = self._writer.input(self._given[term], np.dtype(np.float32), ["rows", term.size])
+        if term.dtype == np.bool_:
+            name = self._writer.node("Cast", name, to=int(ir.DataType.BOOL))
+        return Tensor(name, (term.size,), True)
 
     def _fetch(self, term: Term) -> Tensor:
         writer, table, wide = self._writer, self._tables[term], self._is_wide(term)

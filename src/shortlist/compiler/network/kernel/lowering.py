@@ -92,9 +92,10 @@ class _Lowering:
             buffer, column = self._sources.place(term)
             if not term.varies & self._region.by_row:
                 return buffer, column + index
-            start = self._slots.take(term.size)
-            self._steps.append(LoadStep(buffer, column, term.size, start))
-            self._held[term] = start + np.arange(term.size)
+            parts = self._sources.neighbours(term)
+            starts = self._slots.take_adjacent(sizes := [part.size for part in parts])
+            self._steps.append(LoadStep(buffer, sum(sizes), starts[0]))
+            self._held |= {p: at + np.arange(p.size) for p, at in zip(parts, starts, strict=True)}
         return SLOTS, self._held[term][index]
 
     def _operand(self, term: Term, index: Array) -> Place:

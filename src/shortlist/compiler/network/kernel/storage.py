@@ -1,6 +1,7 @@
 """Where a kernel's data lies: its constants and indices, its sources, and its slots."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from shortlist.runtime.network.kernel.program import (
     CONSTANTS_ARRAY,
     FIRST_SOURCE,
     INDICES_ARRAY,
+    OVERREAD,
     KernelSource,
 )
 from shortlist.runtime.network.settings import index_name, input_name, table_name
@@ -33,7 +35,7 @@ class ArrayPool:
         return self._starts[key]
 
     def joined(self) -> Array:
-        return np.concatenate(self._parts)
+        return np.pad(np.concatenate(self._parts), (0, OVERREAD))
 
 
 class KernelData:
@@ -49,11 +51,20 @@ class KernelData:
 class KernelSources:
     """The terms that a kernel is given: from a table, from the request, or by the graph before."""
 
-    def __init__(self, tables: Sequence[CachedTensor], by_row: Varies) -> None:
+    def __init__(
+        self, tables: Sequence[CachedTensor], by_row: Varies, given: Mapping[Term, str], name: str
+    ) -> None:
+        """`given` terms come from earlier kernels and their graphs."""
+        self._given, self._name = given, name
         self._tables = {term: table for table in tables for term in table.terms}
         self._by_row = by_row
         self.numbers: dict[KernelSource, int] = {}
         self.computed: dict[Term, str] = {}
+
+    def neighbours(self, term: Term) -> tuple[Term, ...]:
+        """The terms that lie side by side with it in its source, itself included."""
+        table = self._tables.get(term) if term.dtype == np.float32 else None
+        return (term,) if table is None else table.terms
 
     def place(self, term: Term) -> tuple[int, int]:
         """Its buffer, and its first column there."""
@@ -64,7 +75,8 @@ class KernelSources:
         elif term.dtype == np.float32 and term.op == "input":
             source = KernelSource(input_name(term.detail.name), term.size, wide)
         else:
-            name = self.computed.setdefault(term, f"shortlist:operand:{len(self.computed)}")
+            fresh = f"shortlist:{self._name}:operand:{len(self.computed)}"
+            name = self._given.get(term) or self.computed.setdefault(term, fresh)
             source = KernelSource(name, term.size, wide)
         return self.numbers.setdefault(source, FIRST_SOURCE + len(self.numbers)), column
 
@@ -85,6 +97,12 @@ class SlotAllocator:
         self._taken[start] = start + size
         self.peak = max(self.peak, start + size)
         return start
+
+    def take_adjacent(self, sizes: Sequence[int]) -> list[int]:
+        """Runs that are released one by one."""
+        bounds = list(accumulate(sizes, initial=self.take(sum(sizes))))
+        self._taken.update(pairwise(bounds))
+        return bounds[:-1]
 
     def release(self, start: int) -> None:
         del self._taken[start]

@@ -18,7 +18,7 @@ from shortlist.compiler.network.emit.assemble import (
     offline_graph,
 )
 from shortlist.compiler.network.kernel.matrices import ByteRange
-from shortlist.compiler.network.kernel.region import KernelRegion
+from shortlist.compiler.network.kernel.region import kernel_regions
 from shortlist.compiler.network.passes.choose_cached import choose_tables
 from shortlist.compiler.network.plan import NetworkPlan
 from shortlist.compiler.network.terms.term import Term, Varies
@@ -44,7 +44,8 @@ def quantize(
 ) -> Bundle:
     rows = _read(network, sample)
     cached = {term for table in choose_tables(plan.terms) for term in table.terms}
-    layers = list(filter(_is_large, KernelRegion(plan.terms, cached, PER_CANDIDATE).terms))
+    regions = kernel_regions(plan.terms, cached, PER_CANDIDATE)
+    layers = [term for region in regions for term in region.terms if _is_large(term)]
     if not layers:
         raise ModelError(
             f"int8 would gain nothing: no layer of {LEAST_WEIGHTS} weights or more runs per "

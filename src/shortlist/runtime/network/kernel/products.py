@@ -17,6 +17,8 @@ from shortlist.runtime.network.kernel.target import KernelTarget
 
 WORDS = 12
 """The fields of a `ProductStep` that the function reads. The others choose the function."""
+_AHEAD = 64
+"""Rows of a tile."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class ProductShape:
 
 
 def emit_product(target: KernelTarget, shape: ProductShape) -> Code:
-    product = _Product(NetworkStepCode("network_product", target, WORDS), shape)
+    product = _Product(NetworkStepCode("network_product", target, WORDS + 3), shape)
     code, half = product.code, target.lanes // 2
     if shape.tile < 4:
         product.emit(target.lanes)
@@ -54,14 +56,25 @@ class _Product:
         with code.loop(0, rows, shape.together) as row:
             matrix = base + code.entry(code.indices + (starts + row) * 4) * 4
             with code.loop(0, tiles) as number:
+                self._fetch_ahead(number)
                 for part in range(passes):
                     columns = range(tile * part // passes, tile * (part + 1) // passes)
                     start = matrix + number * tile_stride * 4
                     self._tile(row, number * tile, start, columns, lanes)
 
+    def _fetch_ahead(self, tile: Value) -> None:
+        """The last three words give each of the first tiles a table's row, two blocks on."""
+        code = self.code
+        number, first, count = code.fields[WORDS:]
+        with code.when(tile < count):
+            buffer = code.buffer(number)
+            row = code.row(buffer, first + tile + 2 * code.target.lanes)
+            with code.loop(row, row + buffer[2], 64) as line:
+                code.prefetch(line)
+
     def _tile(self, row: Value, first: Value, matrix: Value, columns: range, lanes: int) -> None:
         code, shape = self.code, self._shape
-        _, inner, _, index, _, _, inner_stride, _, out, out_stride, accumulate, _ = code.fields
+        _, inner, _, index, _, _, inner_stride, _, out, out_stride, accumulate = code.fields[:11]
         kind, rows = vector(I32 if shape.kind == "int8" else F32, lanes), range(shape.together)
         start = code.constant(kind, -inf if shape.kind == "max" else 0)
         sums = {(r, at): Variable(start) for at in columns for r in rows}
@@ -73,6 +86,9 @@ class _Product:
                 for r, x in enumerate(inputs):
                     sums[r, at].value = self._add(sums[r, at].value, x, weight)
             weights.value += inner_stride * 4
+            if shape.tile >= 8 and not shape.in_slots:
+                # The weights of a large model come from main memory for every block.
+                code.prefetch(weights.value + inner_stride * 4 * _AHEAD)
         if shape.kind == "int8":
             for (r, at), total in list(sums.items()):
                 column = weights.value + 4 * at * shape.column_stride

@@ -14,6 +14,8 @@ SLOTS, CONSTANTS, FIRST_SOURCE = 0, 1, 2
 INDICES_ARRAY, CONSTANTS_ARRAY = "kernel:indices", "kernel:constants"
 """The names of the bundle's arrays: of int32, and of float32."""
 WIDEST_TILE = 12
+OVERREAD = 16
+"""The floats that may be read at once from any place in a matrix of constants."""
 
 ProductKind = Literal["float", "int8", "max"]
 Count = Annotated[int, Field(ge=1, lt=2**28)]
@@ -34,10 +36,9 @@ class KernelSource:
 
 @dataclass(frozen=True)
 class LoadStep:
-    """Copies some columns of a source's rows into slots."""
+    """Copies a source's rows into slots."""
 
     buffer: Offset
-    column: Offset
     width: Count
     out: Offset
     kind: Literal["load"] = "load"
@@ -144,5 +145,3 @@ class KernelSettings:
     """Each one's first column and width."""
     floats: KernelProgram
     int8: KernelProgram | None = None
-    after: tuple[str, ...] = ()
-    """The inputs of the stage's own graph, if one follows the kernel."""

@@ -2,35 +2,35 @@
 
 import threading
 from collections.abc import Mapping, Sequence
-from dataclasses import astuple
+from typing import NamedTuple
 
 import numpy as np
 
 from shortlist.errors import ModelError
 from shortlist.inputs.frame import Array
 from shortlist.runtime.bundle import Bundle
-from shortlist.runtime.kernels.jit import Emitter, address, compiled
-from shortlist.runtime.network.kernel import products
-from shortlist.runtime.network.kernel.elementwise import emit_map, emit_quantize
+from shortlist.runtime.kernels.jit import address, compiled
+from shortlist.runtime.network.kernel.few_candidates import MOST_CANDIDATES
 from shortlist.runtime.network.kernel.frame import emit_blocks
+from shortlist.runtime.network.kernel.linking import link
 from shortlist.runtime.network.kernel.program import (
     CONSTANTS_ARRAY,
     INDICES_ARRAY,
-    SLOTS,
     KernelProgram,
     KernelSettings,
-    KernelStep,
-    MapStep,
-    ProductStep,
 )
 from shortlist.runtime.network.kernel.target import host_target
-from shortlist.runtime.network.kernel.transfers import emit_load, emit_store
 from shortlist.runtime.network.kernel.validation import validate
 from shortlist.runtime.network.sessions import open_session
 
 _FLOAT, _INTEGER = np.dtype(np.float32), np.dtype(np.int64)
-_PLAIN = {"load": emit_load, "store": emit_store, "quantize": emit_quantize}
 _thread = threading.local()
+
+
+class _Linked(NamedTuple):
+    program: KernelProgram
+    steps: Array
+    steps_for_few: Array
 
 
 class NetworkKernel:
@@ -45,19 +45,19 @@ class NetworkKernel:
         self._int8 = None if settings.int8 is None else self._linked(settings.int8)
 
     def run(self, names: Sequence[str], rows: int, feed: dict[str, Array]) -> list[Array]:
-        """The results with these names, each a matrix with a row per candidate."""
+        """The results with these names, as matrices. What its graph gives is added to the feed."""
         settings = self._settings
         if self._graph is not None:
             found = self._graph(settings.computed, {name: feed[name] for name in settings.inputs})
-            feed = feed | dict(zip(settings.computed, found, strict=True))
-        if settings.int8 is None or self._int8 is None:
-            return self._results(names, self._call(settings.floats, self._floats, rows, feed))
-        output = self._call(settings.int8, self._int8, rows, feed)
+            feed.update(zip(settings.computed, found, strict=True))
+        if self._int8 is None:
+            return self._results(names, self._call(self._floats, rows, feed))
+        output = self._call(self._int8, rows, feed)
         results = self._results(names, output)
         if (outside := np.flatnonzero(output[settings.floats.columns :].any(axis=0))).size:
             chosen = {s.rows or s.name for s in settings.sources if s.per_candidate}
             feed = feed | {name: feed[name][outside] for name in chosen}
-            again = self._call(settings.floats, self._floats, len(outside), feed)
+            again = self._call(self._floats, len(outside), feed)
             for result, exact in zip(results, self._results(names, again), strict=True):
                 result[outside] = exact
         return results
@@ -66,9 +66,11 @@ class NetworkKernel:
         places = map(self._settings.results.__getitem__, names)
         return [output[first : first + width].reshape(-1, width) for first, width in places]
 
-    def _call(
-        self, program: KernelProgram, steps: Array, rows: int, feed: Mapping[str, Array]
-    ) -> Array:
+    def _call(self, linked: _Linked, rows: int, feed: Mapping[str, Array]) -> Array:
+        program, steps = (
+            linked.program,
+            linked.steps if rows > MOST_CANDIDATES else linked.steps_for_few,
+        )
         output = np.empty((program.columns, rows), np.float32)
         indices, constants = self._addresses
         slots = _scratch(program.slots * self._target.slot_bytes)
@@ -91,28 +93,12 @@ class NetworkKernel:
         self._blocks(first, first + steps.nbytes, address(words))
         return output
 
-    def _linked(self, program: KernelProgram) -> Array:
-        validate(program, self._settings.sources, self._indices, self._constants)
-        words: list[int] = []
-        for step in program.steps:
-            emit, variant, fields = _lowered(step)
-            function = compiled(emit, self._target, *variant, features=self._target.features)
-            words += function.address, 8 * (2 + len(fields)), *fields
-        return np.array(words, _INTEGER)
-
-
-def _lowered(step: KernelStep) -> tuple[Emitter, tuple[object, ...], Sequence[int]]:
-    """The step's emitter, what that takes besides the target, and what its function reads."""
-    if isinstance(step, MapStep):
-        in_slots = tuple(buffer == SLOTS for buffer in step.buffers)
-        fields = (step.size, step.out, *step.buffers, *step.indexes)
-        return emit_map, (in_slots, step.formula), fields
-    if isinstance(step, ProductStep):
-        shape = products.ProductShape(
-            step.kind, step.together, step.tile, step.column_stride, step.buffer == SLOTS
+    def _linked(self, program: KernelProgram) -> _Linked:
+        sources = self._settings.sources
+        validate(program, sources, self._indices, self._constants)
+        return _Linked(
+            program, *(link(program, sources, self._target, few) for few in (False, True))
         )
-        return products.emit_product, (shape,), astuple(step)[: products.WORDS]
-    return _PLAIN[step.kind], (), astuple(step)[:-1]
 
 
 def _array(bundle: Bundle, name: str, dtype: type) -> Array:

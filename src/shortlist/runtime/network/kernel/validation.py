@@ -8,6 +8,7 @@ from shortlist.runtime.network.kernel.functions import FUNCTIONS
 from shortlist.runtime.network.kernel.program import (
     CONSTANTS,
     FIRST_SOURCE,
+    OVERREAD,
     SLOTS,
     KernelProgram,
     KernelSource,
@@ -49,7 +50,7 @@ class _Bounds:
         slots = self._program.slots
         if isinstance(step, LoadStep):
             width = self._widths.get(step.buffer, 0)
-            return step.column + step.width <= width and step.out + step.width <= slots
+            return step.width <= width and step.out + step.width <= slots
         if isinstance(step, StoreStep):
             fits = step.column + step.width <= self._program.columns
             return fits and self._below(step.index, step.width, slots)
@@ -85,6 +86,7 @@ class _Bounds:
         reach = (step.inner - 1 + 2 * (step.kind == "int8")) * step.inner_stride
         reach += (step.tiles - 1) * step.tile_stride + (step.tile - 1) * step.column_stride
         size = len(self._indices) if step.buffer == SLOTS else self._sizes.get(step.buffer, 0)
+        size -= OVERREAD * (step.buffer == CONSTANTS)
         if (
             end > slots
             or step.rows % step.together
