@@ -25,7 +25,8 @@ def fail_once(line):
 settings = Configuration()
 for name, value in {
     "restart-strategy.type": "fixed-delay",
-    "restart-strategy.fixed-delay.attempts": "1",
+    "restart-strategy.fixed-delay.attempts": "5",
+    "heartbeat.timeout": "10 min",
     "execution.checkpointing.dir": (folder / "checkpoints").as_uri(),
     "python.fn-execution.bundle.size": "200",
     "python.executable": sys.executable,

@@ -10,7 +10,7 @@ from shortlist.features.events.frames import event_frame
 from shortlist.features.item_attributes import as_catalog
 from shortlist.features.state.feature_state import State
 from shortlist.features.state.keys import as_codes, code_of
-from shortlist.features.state.lookup import Lookup
+from shortlist.features.state.lookup import Lookup, LookupPlan
 from shortlist.features.state.stores import open_store
 from shortlist.features.values import feature_values
 from shortlist.inputs.ids import as_ids
@@ -48,7 +48,8 @@ def record(state, events, log=None):
 def read(state, user=1, ids=(7,), at=None, items=None, **fields):
     selection, fields = state.declarations.everything, {"user": user, "genre": "jazz", **fields}
     codes = {name: np.array(code_of(value)) for name, value in fields.items()}
-    lookup = Lookup(selection, codes | {"item": as_codes(as_ids(ids), "ids")}, at)
+    lookup = Lookup(LookupPlan(selection), codes | {"item": as_codes(as_ids(ids), "ids")})
     records = state.hot.read(lookup.queues, lookup.counters)
-    facts = lookup.facts(records, state.cold and state.cold.read(lookup.queues))
+    cold = state.cold and state.cold.read(lookup.queues)
+    facts = lookup.facts(records, cold, at or time.time(), at is not None)
     return feature_values(selection, facts, as_catalog(items))

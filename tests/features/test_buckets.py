@@ -1,8 +1,10 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 from shortlist.features.state import buckets
-from shortlist.features.state.totals import window_totals
+from shortlist.features.state.totals import Windows
 
 NOW = 1_700_000_000.0
 DAY = 86400.0
@@ -30,9 +32,10 @@ def test_any_window_matches_a_plain_count_whatever_the_order(seed):
 
     for later in 0, 7, 500, 2 * DAY:
         windows = np.append(np.exp(rng.uniform(np.log(60), np.log(30 * DAY), 60)), [60, 30 * DAY])
-        starts = np.array([buckets.window_start(now + later, window) for window in windows])
+        counters = Windows(SimpleNamespace(series=LIKES, window=window) for window in windows)
+        starts = np.array(counters.starts(now + later))
         assert (np.abs(now + later - windows - starts) <= windows / 12).all()
-        found = window_totals(records, np.full(len(windows), LIKES), starts)
+        found = counters.totals(records, list(starts))
         inside = (times >= starts[:, None]) & (series == LIKES)
         expected = np.stack([(inside & (owners == owner)).sum(axis=1) for owner in range(5)], 1)
         np.testing.assert_array_equal(found, expected)

@@ -5,11 +5,13 @@ import pytest
 
 from shortlist.features.declarations import declare
 from shortlist.features.history import replay
+from shortlist.features.state import totals_cache
 from shortlist.features.state.archive import archive
 from shortlist.features.state.feature_state import State
+from shortlist.features.state.keys import ABSENT
 from shortlist.features.state.stores import embedded, open_store
 from testkit.servers import wait_for
-from tests.features.support import event, read, record
+from tests.features.support import event, open_at, read, record
 
 DAY = 86400
 FEATURES = """
@@ -208,3 +210,21 @@ def test_an_attribute_that_an_event_carries_stands_in_for_an_item_not_in_the_cat
     for values in read(state, items=items), {name: rows[0] for name, rows in replayed.items()}:
         assert values["authors"].tolist() == [8, 9, -1, long]
         assert values["prices"].tolist() == [0, 2, 0, 0.5]
+
+
+def test_cached_totals_follow_writes_folds_collisions_and_the_clock(tmp_path, monkeypatch):
+    monkeypatch.setattr(embedded, "FOLD_ENTRIES", 3)
+    monkeypatch.setattr(totals_cache, "_SLOT_BITS", 4)
+    state, rng, now = open_at(tmp_path, FEATURES), np.random.default_rng(0), time.time()
+    everything = state.declarations.everything
+    cache = totals_cache.TotalsCache(everything, state.hot)
+    for step in range(150):
+        for batch in range(rng.choice([0, 1, 1, 5])):
+            items = enumerate(rng.integers(20, size=3).tolist())
+            record(state, [event(f"{step} {batch} {n}", 3500, item=item) for n, item in items])
+        ids, now = rng.integers(20, size=8), now + rng.uniform(0, 5)
+        codes = {"item": np.append(ids, ABSENT), "genre": np.array(0)}
+        expected = read(state, ids=ids, at=now)
+        for name, totals in cache.totals(everything, codes, now)["item",].items():
+            assert totals.tolist() == [*expected[name], 0]
+    state.close()

@@ -12,7 +12,7 @@ from shortlist.features.state.keys import ABSENT, Texts, as_codes, spelled
 from shortlist.inputs.frame import Array, Column
 from shortlist.inputs.ids import Ids, as_ids
 
-WATCH_STEPS = (1, 3, 7, 15, 30, 60, 120)
+WATCH_STEPS = np.array([1, 3, 7, 15, 30, 60, 120], np.float32)
 """In seconds."""
 UNKNOWN_ENTRY = "session_item_unknown"
 """The flag of a reply whose model got padding in place of an entry of a session."""
@@ -112,7 +112,7 @@ def _rate(rate: Rate, totals: Mapping[str, Array]) -> Array:
 
 def _entry_values(value: str, entries: Array, now: float | Array) -> Array:
     if value == "code":
-        watched = np.searchsorted(WATCH_STEPS, entries["watch_time"], "right")
+        watched = WATCH_STEPS.searchsorted(entries["watch_time"], "right")
         codes: Array = 1 + entries["flags"] + 8 * (entries["plays"] > 1) + 16 * watched
         return codes
     if value == "age":
@@ -137,7 +137,7 @@ def _attribute(session: Session, recent: Recent, catalog: ItemAttributes) -> tup
         raise InputError(f"a session holds numbers, but the item attribute {name!r} is text")
     kind = np.result_type(found, np.min_scalar_type(session.pad)) if session.pad else found.dtype
     values = np.full(items.shape + found.shape[1:], session.pad, kind)
-    if stored.all():
+    if np.count_nonzero(stored) == len(stored):
         values[filled] = found
         return values, filled
     known = filled.copy()

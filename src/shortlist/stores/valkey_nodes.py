@@ -18,8 +18,9 @@ from shortlist.stores.valkey_url import Address, read_url
 
 Command = Sequence[bytes | str | int | float]
 SLOTS = 16384
-RECHECK_SECONDS = 1.0
-"""How often a writer asks again which nodes are primaries, and whether they may evict keys."""
+RECHECK_SECONDS, CLUSTER_RECHECK_SECONDS = 1.0, 10.0
+"""How often a writer asks again which nodes are primaries, and whether they may evict keys. A
+cluster has many nodes to ask, and redirects a writer by itself."""
 MOVING_SECONDS = 5.0
 """How long a command waits for a slot that is moving between two nodes."""
 _ASKING: Command = ("ASKING",)
@@ -165,7 +166,8 @@ class ValkeyNodes:
 
     def _routes(self, write: bool) -> list[Address | None]:
         """The primary of each slot."""
-        if not self._checked or (write and time.monotonic() > self._checked + RECHECK_SECONDS):
+        interval = CLUSTER_RECHECK_SECONDS if self._clustered else RECHECK_SECONDS
+        if not self._checked or (write and time.monotonic() > self._checked + interval):
             self._discover()
         if write and self._eviction:
             raise UnavailableError(self._eviction)

@@ -12,6 +12,7 @@ from shortlist.features.events.batch import find_field
 from shortlist.features.item_attributes import ItemTable, attribute_codes
 from shortlist.features.serving.matching import accepted_ids, live_inputs
 from shortlist.features.state.keys import ABSENT, as_codes, code_of
+from shortlist.features.state.lookup import LookupPlan
 from shortlist.features.values import (
     UNKNOWN_ENTRY,
     Facts,
@@ -33,7 +34,7 @@ CLIPPED = "counter_clipped"
 class Gaps:
     """What all requests of one layout lack, and where they keep the keys to look it up by."""
 
-    selection: Selection
+    plan: LookupPlan
     inputs: Mapping[str, Input]
     """By the feature's name, which has CODES_SUFFIX if a pipeline's rules read it."""
     in_columns: Mapping[str, int]
@@ -45,7 +46,7 @@ class Gaps:
     item_key: str
 
     def codes(self, request: Request, catalog: ItemAttributes) -> dict[str, Array]:
-        return {name: self._codes(name, request, catalog) for name in self.selection.fields}
+        return {name: self._codes(name, request, catalog) for name in self.plan.selection.fields}
 
     def _codes(self, name: str, request: Request, catalog: ItemAttributes) -> Array:
         if name == "user" and request.user is not None:
@@ -66,7 +67,8 @@ class Gaps:
                 codes = found if codes is None else np.where(codes == ABSENT, found, codes)
         if codes is not None:
             return codes
-        counters = [c for by, found in self.selection.counters.items() if name in by for c in found]
+        groups = self.plan.selection.counters.items()
+        counters = [counter for by, found in groups if name in by for counter in found]
         advice = "pass ids" if name == "item" else "pass it as a column or in context"
         raise InputError(f"the live features {preview(counters)} are counted by {name!r}; {advice}")
 
@@ -86,7 +88,7 @@ class Gaps:
         """Adds to `flags` wherever a value does not fit its input."""
         shared, own = {}, {}
         for name, spec in self.inputs.items():
-            feature = self.selection.features[name.removesuffix(CODES_SUFFIX)]
+            feature = self.plan.selection.features[name.removesuffix(CODES_SUFFIX)]
             if not isinstance(feature, Session):
                 value = _counted(feature_value(name, feature, facts, catalog), spec, flags)
                 if value.ndim:
@@ -122,9 +124,11 @@ def _fitted(values: Array, spec: Input, pad: int, flags: set[str]) -> Array:
     """An item that is newer than the model's embeddings must not fail its user's every ranking."""
     any_fits = spec.span is None and values.dtype == spec.dtype
     accepted = None if any_fits or values.dtype.kind not in "iu" else accepted_ids(spec)
-    if accepted and (values.min() < accepted[0] or values.max() > accepted[1]):
-        values = np.where((values < accepted[0]) | (values > accepted[1]), np.int64(pad), values)
-        flags.add(UNKNOWN_ENTRY)
+    if accepted:
+        outside = (values < accepted[0]) | (values > accepted[1])
+        if np.count_nonzero(outside):
+            values = np.where(outside, np.int64(pad), values)
+            flags.add(UNKNOWN_ENTRY)
     return values if spec.shape else values.reshape(())
 
 
@@ -190,7 +194,13 @@ def _find_gaps(
     selection = declarations.select({name.removesuffix(CODES_SUFFIX) for name in lacking})
     only_keys = frozenset(keys.values()) - set(Names(shared, taken).positions(inputs).values())
     return Gaps(
-        selection, lacking, _places(names, selection), keys, only_keys, by_position, item_key
+        LookupPlan(selection),
+        lacking,
+        _places(names, selection),
+        keys,
+        only_keys,
+        by_position,
+        item_key,
     )
 
 

@@ -1,6 +1,7 @@
 """Live features for one event loop: record events, fill requests, and answer queries."""
 
 import asyncio
+import time
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -18,8 +19,9 @@ from shortlist.features.serving.filling import Filler
 from shortlist.features.serving.messages import Query, Receipt, receipt_for
 from shortlist.features.state.feature_state import State
 from shortlist.features.state.keys import ABSENT, as_codes, code_of
-from shortlist.features.state.lookup import Lookup
+from shortlist.features.state.lookup import Lookup, LookupPlan
 from shortlist.features.state.nonblocking import EventWriter, StateReader, Upkeep
+from shortlist.features.state.totals_cache import TotalsCache
 from shortlist.features.values import Facts, ItemAttributes, feature_values
 from shortlist.inputs.frame import Array, Frame
 from shortlist.inputs.request import Request
@@ -52,6 +54,7 @@ class LiveFeatures:
         self._writer, self._upkeep = EventWriter(state, log), Upkeep(state)
         self._hot = StateReader(state.hot)
         self._cold = StateReader(state.cold) if state.cold else None
+        self._cache = TotalsCache(self.declarations.everything, state.hot)
         self._fillers: dict[int, Filler] = {}
         for outcome in "recorded", "duplicate", "failed":
             _EVENTS.add(0, outcome)
@@ -72,12 +75,16 @@ class LiveFeatures:
         gaps = self.filler(scorer).gaps(request)
         if gaps is None:
             return request, ()
-        now, catalog = monotonic(), as_catalog(scorer)
+        began, now, catalog = monotonic(), time.time(), as_catalog(scorer)
         patience = PATIENCE_SECONDS
         if request.deadline is not None:
-            patience = min(patience, (request.deadline - now) / 2)
+            patience = min(patience, (request.deadline - began) / 2)
         codes = gaps.codes(request, catalog)
-        facts, flags = await self._facts(Lookup(gaps.selection, codes), now + patience)
+        try:
+            known = self._cache.totals(gaps.plan.selection, codes, now)
+        except UnavailableError:
+            known = {}
+        facts, flags = await self._facts(Lookup(gaps.plan, codes, known), began + patience, now)
         if request.user is None and "user" in codes and (codes["user"] == ABSENT).all():
             flags += (NO_USER,)
         misfits: set[str] = set()
@@ -89,21 +96,24 @@ class LiveFeatures:
         catalog = as_catalog(scorer)
         codes = _query_codes(query, self.declarations.everything, catalog)
         selection = _answerable(self.declarations, frozenset(codes), catalog.attribute_names)
-        lookup = Lookup(selection, codes, query.at)
-        facts, flags = await self._facts(lookup, monotonic() + QUERY_SECONDS)
+        lookup, deadline = Lookup(LookupPlan(selection), codes), monotonic() + QUERY_SECONDS
+        now = time.time() if query.at is None else query.at
+        facts, flags = await self._facts(lookup, deadline, now, query.at is not None)
         if flags:
             failed = self._cold if self._cold and COLD_UNAVAILABLE in flags else self._hot
             raise UnavailableError(failed.failure)
-        return feature_values(selection, facts, catalog)
+        values = feature_values(selection, facts, catalog)
+        return {name: np.asarray(value) for name, value in values.items()}
 
-    async def _facts(self, lookup: Lookup, deadline: float) -> tuple[Facts, tuple[str, ...]]:
-        records = await self._hot.read(lookup.queues, lookup.counters, deadline)
-        if records is None:
-            return lookup.facts(None), (UNAVAILABLE,)
-        if self._cold is None or not lookup.queues:
-            return lookup.facts(records), ()
-        cold = await self._cold.read(lookup.queues, (), deadline)
-        return lookup.facts(records, cold), (COLD_UNAVAILABLE,) if cold is None else ()
+    async def _facts(
+        self, lookup: Lookup, deadline: float, now: float, past: bool = False
+    ) -> tuple[Facts, tuple[str, ...]]:
+        records, cold = await self._hot.read(lookup.queues, lookup.counters, deadline), None
+        flags: tuple[str, ...] = (UNAVAILABLE,) if records is None else ()
+        if self._cold is not None and lookup.queues and not flags:
+            cold = await self._cold.read(lookup.queues, (), deadline)
+            flags = (COLD_UNAVAILABLE,) if cold is None else ()
+        return lookup.facts(records, cold, now, past), flags
 
     async def record(
         self, decode: Callable[[], Frame], large: bool, items: Sequence[ItemAttributes] = ()

@@ -1,47 +1,62 @@
 """The keys that one request reads from a store, and how their records become facts."""
 
-import time
 from collections.abc import Mapping
 
 import numpy as np
 
-from shortlist.features.declarations import Selection
-from shortlist.features.state.buckets import window_start
+from shortlist.features.declarations import By, Selection
 from shortlist.features.state.keys import QUEUE, code_bytes, counter_keys, tag
 from shortlist.features.state.queues import CELL, ENTRY, read_queue
-from shortlist.features.state.totals import window_totals
+from shortlist.features.state.totals import Windows
 from shortlist.features.values import Facts, Recent
 from shortlist.inputs.frame import Array
 
 
+class LookupPlan:
+    """What is the same for every lookup of some features."""
+
+    def __init__(self, selection: Selection) -> None:
+        self.selection = selection
+        self.windows = {by: Windows(found.values()) for by, found in selection.counters.items()}
+        self.actions = [(tag(action), action, n) for action, n in selection.depths.items()]
+
+
 class Lookup:
     def __init__(
-        self, selection: Selection, codes: Mapping[str, Array], at: float | None = None
+        self,
+        plan: LookupPlan,
+        codes: Mapping[str, Array],
+        known: Mapping[By, Mapping[str, Array]] | None = None,
     ) -> None:
-        """A code without an axis holds for all candidates."""
-        self._selection, self._at = selection, at
-        self._groups = {by: counter_keys(by, codes) for by in selection.counters}
-        self.queues = [QUEUE + code_bytes(codes["user"].item()) + tag(a) for a in selection.depths]
+        """A code without an axis holds for all candidates. `known` totals need no reading."""
+        self._plan, self._known = plan, known or {}
+        self._groups = {by: counter_keys(by, codes) for by in plan.windows if by not in self._known}
+        user = QUEUE + code_bytes(codes["user"].item()) if plan.actions else b""
+        self.queues = [user + meaning for meaning, _, _ in plan.actions]
         self.counters: list[bytes] = []
         for keys in self._groups.values():
             self.counters += keys.ravel().tolist()
 
-    def facts(self, records: list[bytes] | None, cold: list[bytes] | None = None) -> Facts:
-        """Without records, the facts are those of a user and items that were never seen."""
+    def facts(
+        self, records: list[bytes] | None, cold: list[bytes] | None, now: float, past: bool = False
+    ) -> Facts:
+        """Without records, the facts are those of a user and items that were never seen.
+
+        If `now` is in the `past`, later events are left out.
+        """
         records = records or [b""] * (len(self.queues) + len(self.counters))
-        now = time.time() if self._at is None else self._at
+        until, start = now if past else None, len(self.queues)
         recent = {
-            action: _recent(records[at], cold[at] if cold else b"", depth, self._at)
-            for at, (action, depth) in enumerate(self._selection.depths.items())
+            action: _recent(records[at], cold[at] if cold else b"", depth, until)
+            for at, (_, action, depth) in enumerate(self._plan.actions)
         }
         totals: dict[str, Array] = {}
-        start = len(self.queues)
+        for known in self._known.values():
+            totals.update(known)
         for by, keys in self._groups.items():
-            counters = self._selection.counters[by]
-            series = np.array([counter.series for counter in counters.values()], np.uint32)
-            starts = np.array([window_start(now, c.window) for c in counters.values()])
-            found = window_totals(records[start : start + keys.size], series, starts, self._at)
-            totals |= {name: found[at].reshape(keys.shape) for at, name in enumerate(counters)}
+            windows, names = self._plan.windows[by], self._plan.selection.counters[by]
+            found = windows.totals(records[start : start + keys.size], windows.starts(now), until)
+            totals.update(zip(names, found if keys.ndim else found[:, 0], strict=True))
             start += keys.size
         return Facts(now, totals, recent)
 

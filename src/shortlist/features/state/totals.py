@@ -1,10 +1,11 @@
 """Reads window totals from counter records. It is native code because every request waits on it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from shortlist.features.state.buckets import TICK
+from shortlist.features.declarations import Counter
+from shortlist.features.state.buckets import TICK, window_start
 from shortlist.inputs.frame import Array
 from shortlist.runtime.kernels.code import F32, F64, I32, I64, Code, Value, Variable
 from shortlist.runtime.kernels.jit import address, compiled
@@ -13,18 +14,33 @@ _CELL = 8
 _NEVER = 2**31
 
 
-def window_totals(
-    records: Sequence[bytes], series: Array, starts: Array, until: float | None = None
-) -> Array:
-    """A row for each series and start time, and in it the total of each record."""
-    found = np.zeros((len(series), len(records)))
-    data = np.frombuffer(b"".join(records), np.uint8)
-    sizes = np.fromiter(map(len, records), np.int64, len(records))
-    windows = np.array([series.astype(np.int32), starts // TICK], np.int64)
-    last = _NEVER if until is None else int(until // TICK)
-    places = address(data), address(sizes), address(windows), address(found)
-    compiled(_emit).call(*places, len(records), len(series), last)
-    return found.astype(np.float32)
+class Windows:
+    """Some counters that lie in the same records."""
+
+    def __init__(self, counters: Iterable[Counter]) -> None:
+        series, self._lengths = zip(*((c.series, c.window) for c in counters), strict=True)
+        self._marks = np.array(series, np.uint32).astype(np.int32).tolist()
+        self._latest: tuple[float, list[float]] = np.nan, []
+
+    def starts(self, now: float) -> list[float]:
+        """As `window_start`, which moves only at the middle or the end of a tick."""
+        if (latest := self._latest)[0] != (step := now // (TICK / 2)):
+            latest = self._latest = step, [float(window_start(now, n)) for n in self._lengths]
+        return latest[1]
+
+    def totals(
+        self, records: Sequence[bytes], starts: list[float], until: float | None = None
+    ) -> Array:
+        """A row for each counter, and in it the total of each record."""
+        found = np.zeros((len(starts), len(records)))
+        if joined := b"".join(records):
+            data = np.frombuffer(joined, np.uint8)
+            ticks = [int(start // TICK) for start in starts]
+            numbers = np.array([*self._marks, *ticks, *map(len, records)], np.int64)
+            last, at = _NEVER if until is None else int(until // TICK), address(numbers)
+            places = address(data), at + 16 * len(starts), at, address(found)
+            compiled(_emit).call(*places, len(records), len(starts), last)
+        return found.astype(np.float32)
 
 
 def _emit() -> Code:

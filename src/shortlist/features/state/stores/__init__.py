@@ -26,6 +26,9 @@ class Store(Protocol):
     def read(self, queues: Sequence[bytes], counters: Sequence[bytes] = ()) -> list[bytes]:
         """The record of each key, those of `queues` first, and empty where there is none."""
 
+    def changed_keys(self) -> list[Array] | None:
+        """The keys that were appended to since the last call, or None if the store cannot tell."""
+
     def append(self, write: Write, compact: Compact) -> Array:
         """Appends the cells of the events whose ids are new, and says which those are.
 

@@ -47,7 +47,7 @@ class EmbeddedStore:
     def __init__(self, folder: Path, declarations: Declarations) -> None:
         self._lmdb, self._seen = LmdbFolder(folder), SeenIds(folder / "ids")
         self._view, self._reading = View(), threading.Lock()
-        self._journal = Follower()
+        self._journal, self._changes = Follower(), Follower()
         self._recent_ids: dict[bytes, float] = {}
         try:
             self._check_format(declarations)
@@ -81,7 +81,15 @@ class EmbeddedStore:
 
     def read(self, queues: Sequence[bytes], counters: Sequence[bytes] = ()) -> list[bytes]:
         with self._reading, self._lmdb.begin() as transaction:
-            return self._view.read(transaction, [*queues, *counters])
+            return self._view.read(transaction, queues, counters)
+
+    def changed_keys(self) -> list[Array] | None:
+        with self._lmdb.begin() as transaction:
+            seen = self._changes.end
+            folded, entries = self._changes.news(transaction)
+        if folded and self._changes.first != seen + 1:
+            return None
+        return [part.keys for entry in entries for part in entry.write.appends]
 
     def append(self, write: Write, compact: Compact) -> Array:
         with self._writing() as transaction:

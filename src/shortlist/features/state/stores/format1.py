@@ -84,7 +84,7 @@ def convert_valkey(nodes: "ValkeyNodes", declarations: Declarations) -> None:
                 name = index = scripts.id_name(id_hashes([key[1:]]).item())
             else:
                 new_key, value = _converted(key, value, found[len(keys) + at], by_user)
-                name, index = scripts.record_name(new_key), scripts.index_name(new_key)
+                name, index = scripts.names_of(new_key)
             tail = tails[at] if key[:1] == _HEAD else names[at]
             moves.append((0, scripts.move(names[at], tail, name, index, value)))
         nodes.round(moves, write=True)

@@ -26,7 +26,7 @@ def stamp(moment: float) -> bytes:
 
 class Extent(NamedTuple):
     first: int = 0
-    """The number of the first entry. It rises with every fold."""
+    """The number of the first entry. A fold skips one, so that even an empty one shows."""
     end: int = 0
     size: int = 0
     """Of all entries, in bytes."""
@@ -72,14 +72,14 @@ class Follower:
     """Keeps up with the journal, whichever process writes it."""
 
     def __init__(self) -> None:
-        self._first, self._end = -1, -1
+        self.first, self.end = -2, -2
 
     def news(self, transaction: Any) -> tuple[bool, list[Entry]]:
         """Whether the entries given before have been folded in, and those that came since."""
         first, end, _, _ = extent_of(transaction)
-        folded = first != self._first
-        found = entries(transaction, first if folded else self._end, end)
-        self._first, self._end = first, end
+        folded = first != self.first
+        found = entries(transaction, first if folded else self.end, end)
+        self.first, self.end = first, end
         return folded, found
 
 

@@ -105,6 +105,9 @@ class RemoteStore:
                     found[place] = value
         return found
 
+    def changed_keys(self) -> None:
+        return None
+
     def append(self, write: Write, compact: Compact) -> Array:
         token = secrets.token_bytes(8) + int(time.time()).to_bytes(4)
         self._round([(token[0], ("HSET", _unfinished(token[0]), token, write.pack()))], True)
@@ -188,7 +191,7 @@ class RemoteStore:
     def erase(self, user: int) -> None:
         self._finish_others(self._tokens(_UNFINISHED))
         key = QUEUE + code_bytes(user)
-        partition, index = partition_of(key), scripts.index_name(key)
+        partition, index = partition_of(key), scripts.names_of(key)[1]
         [names] = self._round([(partition, ("ZRANGE", index, 0, -1))], True)
         self._round(((partition, scripts.erase(name, index)) for name in names), True)
 

@@ -40,15 +40,11 @@ def partition_of(key: bytes) -> int:
     return crc32(key if key[:1] == COUNTERS else key[1:USER_END]) % PARTITIONS
 
 
-def record_name(key: bytes) -> bytes:
-    return PREFIXES[partition_of(key)] + key
-
-
-def index_name(key: bytes) -> bytes:
-    """The set of the keys of this key's user. For a key with no user, its own name."""
-    if key[:1] == COUNTERS:
-        return record_name(key)
-    return PREFIXES[partition_of(key)] + b"i" + key[1:USER_END]
+def names_of(key: bytes) -> tuple[bytes, bytes]:
+    """Of the key's record, and of the set of its user's keys. With no user, the first twice."""
+    prefix = PREFIXES[partition_of(key)]
+    name = prefix + key
+    return name, name if key[:1] == COUNTERS else prefix + b"i" + key[1:USER_END]
 
 
 def id_name(hashed: bytes) -> bytes:
@@ -59,14 +55,17 @@ def milliseconds(seconds: float) -> bytes:
     return b"%d" % math.ceil(seconds * 1000)
 
 
+# A key gets a little more than its lifetime, so that a busy one seldom needs renewing.
 _KEEP = """#!lua
 local now = tonumber(ARGV[1])
-local function keep(key, index, life, created)
+local function keep(key, index, life)
+  if redis.call('PTTL', key) >= life then return end
+  life = math.floor(life * 65 / 64)
   redis.call('PEXPIRE', key, life)
   if index == key then return end
   redis.call('ZADD', index, now + life, key)
-  if redis.call('PTTL', index) < tonumber(life) then redis.call('PEXPIRE', index, life) end
-  if created then redis.call('ZREMRANGEBYSCORE', index, 0, now - 3600000) end
+  if redis.call('PTTL', index) < life then redis.call('PEXPIRE', index, life) end
+  redis.call('ZREMRANGEBYSCORE', index, 0, now - 3600000)
 end
 """
 _CLAIM = """#!lua
@@ -81,7 +80,7 @@ if not redis.call('SET', KEYS[1], 1, 'NX', 'PX', ARGV[2]) then return {{}} end
 local sizes = {{}}
 for i = 2, #KEYS, 2 do
   sizes[i / 2] = redis.call('APPEND', KEYS[i], ARGV[i + 1])
-  keep(KEYS[i], KEYS[i + 1], ARGV[i + 2], sizes[i / 2] == #ARGV[i + 1])
+  keep(KEYS[i], KEYS[i + 1], tonumber(ARGV[i + 2]))
 end
 return sizes"""
 _FINISH = """#!lua flags=allow-oom
@@ -95,8 +94,9 @@ if not found and ARGV[2] == '0' then return 0 end
 found = found or ''
 if found:sub(1, #ARGV[3]) ~= ARGV[3] then return 0 end
 local value = ARGV[4] .. found:sub(#ARGV[3] + 1)
-if value == '' then redis.call('DEL', KEYS[1]) else redis.call('SET', KEYS[1], value, 'KEEPTTL') end
-if ARGV[2] ~= '0' then keep(KEYS[1], KEYS[2], ARGV[2], false) end
+if value == '' then redis.call('DEL', KEYS[1]) return 1 end
+redis.call('SET', KEYS[1], value, 'KEEPTTL')
+if ARGV[2] ~= '0' then keep(KEYS[1], KEYS[2], tonumber(ARGV[2])) end
 return 1"""
 _ERASE = """#!lua flags=allow-oom
 redis.call('DEL', KEYS[1])
@@ -106,7 +106,7 @@ local life = redis.call('PTTL', KEYS[1])
 redis.call('DEL', KEYS[1], KEYS[2])
 if life > 0 and ARGV[2] ~= '' then
   redis.call('SET', KEYS[3], ARGV[2])
-  keep(KEYS[3], KEYS[4], life, false)
+  keep(KEYS[3], KEYS[4], life)
 end"""
 
 
@@ -122,7 +122,7 @@ def append(marker: bytes, life: bytes, parts: Iterable[tuple[bytes, bytes, bytes
     """
     names, values = [marker], [_now(), life]
     for key, cells, lifetime in parts:
-        names += record_name(key), index_name(key)
+        names += names_of(key)
         values += cells, lifetime
     return "EVAL", _APPEND, len(names), *names, *values
 
@@ -134,7 +134,7 @@ def finish(unfinished: bytes, token: bytes, log: bytes, rows: bytes, life: bytes
 
 
 def replace(key: bytes, old: bytes, new: bytes, lifetime: float) -> Command:
-    names = (record_name(key), index_name(key)) if lifetime else (record_name(key),)
+    names = names_of(key)[: 2 if lifetime else 1]
     return "EVAL", _REPLACE, len(names), *names, _now(), milliseconds(lifetime), old, new
 
 
