@@ -25,6 +25,7 @@ def test_first_layer_splits_through_batch_norm(tmp_path):
     net.check(LIVE)
     assert net.bytes_per("item") == net.bytes_per("user") == 48 * 4
     assert net.remaining <= 4 * 48 + 4 * 48 + 1
+    assert not net.model.engine.is_linear
 
 
 def test_two_towers_leave_a_dot_product(tmp_path):
@@ -34,6 +35,7 @@ def test_two_towers_leave_a_dot_product(tmp_path):
     net = ById(g.model(y=g.ReduceSum(g.Mul(*towers), [1])), tmp_path, USERS, ITEMS)
     net.check()
     assert (net.bytes_per("item"), net.remaining) == (64, 16)
+    assert net.model.engine.is_linear
 
 
 def test_fm_sums_split_through_one_shared_table(tmp_path):

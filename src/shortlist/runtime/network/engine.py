@@ -1,5 +1,7 @@
 """Scores with a compiled network: its cached tensors, its graphs and its kernel."""
 
+from functools import cached_property
+
 import numpy as np
 
 from shortlist.errors import InputError, preview
@@ -7,6 +9,8 @@ from shortlist.inputs.frame import Array
 from shortlist.runtime.bundle import Bundle, parse
 from shortlist.runtime.engine import Batch, Cached, StoredScope
 from shortlist.runtime.network.input_readers import InputReader, repeated, uniform
+from shortlist.runtime.network.kernel.linearity import is_linear
+from shortlist.runtime.network.kernel.program import INDICES_ARRAY
 from shortlist.runtime.network.settings import NetworkSettings, index_name, table_name
 from shortlist.runtime.network.stage_runner import StageRunner
 
@@ -18,6 +22,7 @@ class NetworkEngine:
         self._settings = settings = parse(
             NetworkSettings, bundle.settings, "the network's settings"
         )
+        self._arrays = bundle.arrays
         self.mixes_rows = settings.mixes_rows
         """Whether a score depends on the other candidates, so that a request must stay whole."""
         feeds = [
@@ -71,6 +76,20 @@ class NetworkEngine:
             return {}
         columns = {feed.name: feed.read(profiles) for feed in runner.feeds}
         return self._encode(scope, columns, profiles.rows)
+
+    @cached_property
+    def is_linear(self) -> bool:
+        """Whether the one raw output is linear in the stored item tensors, as two towers' is."""
+        stage = self._settings.online
+        if len(stage.kernels) != 1 or stage.file or self.mixes_rows or len(stage.raw) != 1:
+            return False
+        (kernel,), tables = stage.kernels, {name for _, name in self._tables.get("item", ())}
+        if kernel.int8:
+            return False
+        column, width = kernel.results[stage.raw[0]]
+        own = {source.name for source in kernel.sources if source.per_candidate}
+        indices = self._arrays[INDICES_ARRAY].values
+        return width == 1 and own <= tables and is_linear(kernel.floats, indices, column)
 
     def describe(self) -> dict[str, str]:
         return dict(self._settings.facts)

@@ -103,7 +103,7 @@ class Term:
             left = np.bitwise_or.reduce(self.args[0].elements, 2, keepdims=True)
             right = np.bitwise_or.reduce(self.args[1].elements, 1, keepdims=True)
             return np.reshape(left | right, self.shape)
-        return np.full(self.shape, int(self.varies), np.uint8)
+        return np.broadcast_to(np.uint8(self.varies), self.shape)
 
 
 @dataclass(frozen=True)
