@@ -47,7 +47,7 @@ def test_nan_comes_last_across_blocks():
         best = retrieval._RunningBest(top_k)
         for part in np.split(np.arange(400), 8):
             found, at = best.contenders(values[part])
-            best.add(found, part[at], [])
+            best.add(found, part[at])
         assert best.entries().tolist() == np.argsort(-values, kind="stable")[:top_k].tolist()
 
 

@@ -14,16 +14,17 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from shortlist.changes.checking import CheckedChange
-from shortlist.changes.log import ChangeLog, Cursor, Head
+from shortlist.changes.log import ChangeLog, Cursor, Extent, Head
 from shortlist.errors import UnavailableError
 from shortlist.monitoring import CounterMetric
+from shortlist.runtime.engine import StoredScope
 from shortlist.runtime.model import Model
 from shortlist.runtime.profiles.applying import apply_changes
 from shortlist.runtime.profiles.change import Change
 
 POLL_SECONDS, RETRY_SECONDS = 0.025, 0.25
-WAIT_SECONDS = 0.05
-"""The longest that requests wait for a change to be applied, before they go on without it."""
+WAIT_SECONDS, WAIT_ROWS = 0.25, 2000
+"""Requests wait this long at most for changes to be applied, and not at all for more rows."""
 CHANGES_UNAVAILABLE = "changes_unavailable"
 """The flag of a reply from a model that has not been able to read or apply the log."""
 
@@ -35,6 +36,8 @@ _logger = logging.getLogger(__name__)
 
 OwnChanges = Mapping[float, CheckedChange]
 """Those that this worker has just written, by time."""
+_Unseen = Mapping[StoredScope, tuple[list[Change], Extent]]
+_Read = dict[tuple[StoredScope, Cursor], tuple[list[Change], Extent]]
 
 
 class _Followed:
@@ -47,8 +50,8 @@ class _Followed:
 
     def await_changes(self) -> tuple[str, ...]:
         follower = self._follower
-        if follower.signal[0] != follower.applied:
-            follower.wait()
+        if follower.signal[0] != follower.applied and not follower.wait():
+            return (CHANGES_UNAVAILABLE,)
         return self.flags
 
 
@@ -63,8 +66,11 @@ class Follower:
         self._lock, self._caught_up = threading.RLock(), threading.Condition()
         self._woken, self._stopped = threading.Event(), False
         self._thread: threading.Thread | None = None
+        self._rounds = 0
         self._waiting_since: float | None = None
         self._ever_read = False
+        self._encoding = 0
+        """The rows that have been read and are being applied."""
 
     def follow(self, model: Model) -> None:
         """Apply the log to a model that is about to be served, and then all that is added to it.
@@ -77,7 +83,7 @@ class Follower:
         followed = _Followed(model, self)
         try:
             # The long replay holds no lock, so the served models keep up meanwhile.
-            self._advance(followed, self._log.head(), {}, {})
+            _apply(followed, self._unseen(followed, self._log.head(), {}), {})
         except UnavailableError:
             if self._ever_read:
                 raise
@@ -102,34 +108,41 @@ class Follower:
     def catch_up(self, own: OwnChanges | None = None) -> None:
         with self._lock:
             signal, head = self.signal[0], self._log.head()
-            read: dict[object, tuple[list[Change], Cursor]] = {}
-            for followed in list(self._followed):
+            # Everything is read first, so that a failure of the store leaves no model half done.
+            read: _Read = {}
+            models = [(followed, self._unseen(followed, head, read)) for followed in self._followed]
+            with self._caught_up:
+                self._encoding = sum(len(c) for changes, _ in read.values() for c in changes)
+                self._caught_up.notify_all()
+            for followed, unseen in models:
                 try:
-                    self._advance(followed, head, read, own or {})
-                except UnavailableError:
-                    raise
+                    _apply(followed, unseen, own or {})
                 except Exception:
                     if not followed.flags:
                         _logger.exception("changes_not_applied")
                     _FAILURES.add(1)
                     followed.flags = (CHANGES_UNAVAILABLE,)
-            self._ever_read = True
             with self._caught_up:
+                self._ever_read, self._encoding, self._rounds = True, 0, self._rounds + 1
                 self.applied, self._waiting_since = signal, None
                 self._caught_up.notify_all()
 
-    def wait(self) -> None:
-        """All requests together wait at most WAIT_SECONDS for one round of the thread."""
+    def wait(self) -> bool:
+        """False if the store does not give a change that was acknowledged.
+
+        The limits are for all requests together, so only the first of many is held up.
+        """
         with self._caught_up:
-            wanted = self.signal[0]
+            wanted, rounds = self.signal[0], self._rounds
             # The round that is under way may have read the log before this change was in it.
-            for _ in range(2):
-                if self.applied == wanted:
-                    return
+            while self.applied != wanted and self._rounds < rounds + 2:
                 self._waiting_since = self._waiting_since or time.monotonic()
+                left = self._waiting_since + WAIT_SECONDS - time.monotonic()
+                if left <= 0 or self._encoding > WAIT_ROWS:
+                    return self._encoding > 0
                 self._woken.set()
-                if not self._caught_up.wait(self._waiting_since + WAIT_SECONDS - time.monotonic()):
-                    return
+                self._caught_up.wait(left)
+        return True
 
     def close(self) -> None:
         self._stopped = True
@@ -137,30 +150,11 @@ class Follower:
         if self._thread is not None:
             self._thread.join()
 
-    def _advance(
-        self,
-        followed: _Followed,
-        head: Head,
-        read: dict[object, tuple[list[Change], Cursor]],
-        own: OwnChanges,
-    ) -> None:
-        """`read` keeps what was read for the models that are at the same place."""
-        for scope, table in followed.tables.items():
-            cursor = followed.cursors[scope]
-            if cursor == head[scope].cursor:
-                continue
-            if (scope, cursor) not in read:
-                changes, extent = self._log.read(scope, cursor, head)
-                read[scope, cursor] = changes, extent.cursor
-            changes, cursor = read[scope, cursor]
-            encoded = {at: c.encoded[table] for at, c in own.items() if table in c.encoded}
-            stale = len(table.stale)
-            refusals = apply_changes(changes, table, encoded)
-            followed.cursors[scope] = cursor
-            if len(table.stale) > stale:
-                _STALE.add(len(table.stale) - stale)
-                _logger.warning("stale_profiles", extra={"fields": {"reason": str(refusals[0])}})
-        followed.flags = ()
+    def _unseen(self, followed: _Followed, head: Head, read: _Read) -> _Unseen:
+        """`read` keeps what was read, for the other models that are at the same place."""
+        behind = [place for place in followed.cursors.items() if place[1] != head[place[0]].cursor]
+        read.update({place: self._log.read(*place, head) for place in behind if place not in read})
+        return {place[0]: read[place] for place in behind}
 
     def _run(self) -> None:
         failing = False
@@ -175,3 +169,16 @@ class Follower:
                 if not failing:
                     _logger.warning("changes_unreadable", extra={"fields": {"reason": str(error)}})
                 failing = True
+
+
+def _apply(followed: _Followed, unseen: _Unseen, own: OwnChanges) -> None:
+    for scope, (changes, extent) in unseen.items():
+        table = followed.tables[scope]
+        encoded = {at: each.encoded[table] for at, each in own.items() if table in each.encoded}
+        stale = len(table.stale)
+        refusals = apply_changes(changes, table, encoded)
+        followed.cursors[scope] = extent.cursor
+        if len(table.stale) > stale:
+            _STALE.add(len(table.stale) - stale)
+            _logger.warning("stale_profiles", extra={"fields": {"reason": str(refusals[0])}})
+    followed.flags = ()

@@ -19,6 +19,7 @@ from shortlist.results import (
     Ranking,
     Scores,
     add_contributions,
+    output_values,
     rank_request,
     refuse_flags,
 )
@@ -118,14 +119,12 @@ class Model:
         shared = binding.completed(request)
         user = self._find_user(shared, binding).cached
 
-        def score(items: Cached) -> Array:
-            frames = shared.candidates, shared.context
-            return self.engine.run(
-                Batch(len(items.rows), binding, *frames, items, user, request.raw, request.deadline)
-            )
+        def score(items: Cached, raw: bool) -> Array:
+            given = shared.candidates, shared.context, items, user
+            values = self.engine.run(Batch(len(items.rows), binding, *given, raw, request.deadline))
+            return output_values(values, self.schema.outputs, output)
 
-        whole = bool(getattr(self.engine, "mixes_rows", False))
-        ids = retrieve(self._items, score, request, top_k, (self.schema.outputs, output), whole)
+        ids = retrieve(self._items, score, request, top_k)
         return replace(request, ids=ids, all_items=False)
 
     def input_counts(self, request: Request) -> InputCounts:

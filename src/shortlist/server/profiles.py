@@ -37,7 +37,7 @@ class ProfileChanges:
         self._log = ChangeLog(
             state_place(given[0].path, given[0].state) if by_folder else work.state
         )
-        self._follower = Follower(self._log, mmap.mmap(-1, 8) if by_folder else work.signal())
+        self._follower = Follower(self._log, _word(work) if by_folder else work.signal())
         self._writer = ChangeWriter(self._log, self._follower)
         self._live = live
         self.follow = self._follower.follow
@@ -101,3 +101,9 @@ def _json_call(read: Callable[..., ChangeCall], keys: tuple[str, ...], text: byt
     body = parse_json(text)
     check_keys(body, keys)
     return read(*map(body.get, keys))
+
+
+def _word(folder: Any) -> mmap.mmap:
+    with (folder / "changes").open("a+b") as file:
+        file.truncate(8)
+        return mmap.mmap(file.fileno(), 8)

@@ -21,11 +21,13 @@ from shortlist.inputs.ids import Ids, from_cells, joined
 from shortlist.inputs.tables import as_frame
 from shortlist.progress import progress
 from shortlist.runtime.bundle import Bundle
-from shortlist.runtime.engine import StoredScope
+from shortlist.runtime.bundle.sections import Section
+from shortlist.runtime.engine import Engine, StoredScope
 from shortlist.runtime.kinds import open_engine
 from shortlist.runtime.profiles.encoding import Encoder, read_ids
 from shortlist.runtime.profiles.index import build_index
 from shortlist.runtime.profiles.rows import Rows
+from shortlist.runtime.profiles.sketch import write_sketch
 from shortlist.runtime.profiles.stored import TableLayout, TableWriter, folder_name, patch_name
 from shortlist.schema import Input, Key
 
@@ -104,6 +106,17 @@ class TableBuilder:
         return TableLayout(bucketed=True, **(facts | self._writer.finish(index, more)))
 
 
+def with_sketch(
+    layout: TableLayout, folder: Path, scope: StoredScope, engine: Engine
+) -> TableLayout:
+    """The table that was written in the bundle `folder`, with a sketch if the model can use one."""
+    if scope != "item" or not getattr(engine, "is_linear", False):
+        return layout
+    folder /= folder_name(scope)
+    tensors = Section(folder / "tensors", layout.tensors)
+    return replace(layout, sketch=write_sketch(folder / "sketch", tensors, layout.count))
+
+
 def with_table(bundle: Bundle, scope: StoredScope, key: str, layout: TableLayout) -> Bundle:
     keys: dict[str, Any] = {
         f"{scope}_key": Key(key, "string" if layout.offsets.rows else "integer")
@@ -128,6 +141,7 @@ def store_profiles(bundle: Bundle, source: Profiles, folder: Path, mapper: Mappe
         time=source.time,
         columns=table.names,
     )
+    layout = with_sketch(layout, folder, source.scope, step.encoder.engine)
     return with_table(bundle, source.scope, source.key, layout)
 
 

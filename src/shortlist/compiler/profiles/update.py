@@ -14,6 +14,7 @@ from shortlist.compiler.profiles.builder import (
     PieceEncoder,
     TableBuilder,
     is_delimited,
+    with_sketch,
     with_table,
 )
 from shortlist.compiler.profiles.source import open_keyed, table_time
@@ -188,11 +189,10 @@ class _TableRewrite:
             time=self.time,
             edited_columns=edits.columns,
         )
-        return (
-            self._as_patch(layout)
-            if patches
-            else with_table(self._bundle, table.scope, table.encoder.key, layout)
-        )
+        if patches:
+            return self._as_patch(layout)
+        layout = with_sketch(layout, self._folder, table.scope, table.encoder.engine)
+        return with_table(self._bundle, table.scope, table.encoder.key, layout)
 
     def _fits_a_patch(self, ids: Ids, dropped: Array) -> bool:
         old, rows = self._table.layout, len(ids) + len(dropped)

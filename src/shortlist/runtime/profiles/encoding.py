@@ -61,7 +61,7 @@ class Encoder:
         attributes: Sequence[Input] = (),
         keeps_raw: bool = True,
     ) -> None:
-        self._engine, self._scope, self.key, self.attributes = engine, scope, key, attributes
+        self.engine, self._scope, self.key, self.attributes = engine, scope, key, attributes
         self._id_input = key_input(schema, scope, key)
         self._inputs = [s for s in schema.scoped(scope) if s.used and s != self._id_input]
         self.keeps_raw = keeps_raw and can_keep(self._inputs)
@@ -78,9 +78,7 @@ class Encoder:
         if self._id_input is not None and ids is not None:
             at = given.binding.candidates[self._id_input.name]
             profiles = _with_column(profiles, at, ids_as_input(ids, self._id_input))
-        return self._engine.encode(
-            self._scope, Batch(profiles.rows, given.binding, profiles, EMPTY)
-        )
+        return self.engine.encode(self._scope, Batch(profiles.rows, given.binding, profiles, EMPTY))
 
     def rows(self, profiles: Frame, ids: Ids, old: Rows | None = None) -> Rows:
         """A column that `profiles` lacks stays as it is in `old`."""

@@ -11,6 +11,7 @@ from shortlist.inputs.frame import Array
 from shortlist.inputs.ids import Ids, as_integers, as_text, ids_at, one_id, places
 from shortlist.runtime.bundle.mapping import sparse_zeros
 from shortlist.runtime.kernels.hashing import hash_function, hash_text, text_buffers
+from shortlist.runtime.kernels.isa import chosen
 from shortlist.runtime.kernels.jit import address, compiled
 from shortlist.runtime.profiles.search import INDEX_WORDS, UNKNOWN, Form, emit_find, emit_insert
 from shortlist.schema import Id
@@ -70,8 +71,8 @@ class Finder:
             rows = np.where(fits, self.find(values)[0], UNKNOWN)
             return rows, int(np.count_nonzero(rows < 0))
         count, ids = len(ids), np.ascontiguousarray(ids)
-        rows = np.empty(count + 1, np.int64)
-        self._integers(self._table, address(ids), 0, count, address(rows))
+        rows = np.empty(3 * count + 1, np.int64)
+        self._integers(self._table, id(ids), 0, count, id(rows))
         return rows[:count], rows.item(count)
 
     def find_one(self, value: Id) -> tuple[Array, int]:
@@ -85,17 +86,17 @@ class Finder:
         return self._find_text(address(offsets), address(text), 1)
 
     def _find_text(self, offsets: int, text: int, count: int) -> tuple[Array, int]:
-        rows = np.empty(2 * count + 1, np.int64)
-        self._text(self._table, offsets, text, count, address(rows))
+        rows = np.empty(3 * count + 1, np.int64)
+        self._text(self._table, offsets, text, count, id(rows))
         return rows[:count], rows.item(count)
 
     @cached_property
     def _integers(self) -> Callable[..., None]:
-        return compiled(emit_find, "integers", self._bucketed).call
+        return compiled(emit_find, "integers", self._bucketed, features=chosen().features).call
 
     @cached_property
     def _text(self) -> Callable[..., None]:
-        return compiled(emit_find, self._form, self._bucketed).call
+        return compiled(emit_find, self._form, self._bucketed, features=chosen().features).call
 
 
 def build_index(ids: Ids, column: str) -> Index:

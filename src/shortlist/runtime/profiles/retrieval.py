@@ -9,54 +9,45 @@ from shortlist.errors import ExpiredError, TooLargeError
 from shortlist.inputs.frame import Array
 from shortlist.inputs.ids import Ids, joined
 from shortlist.inputs.request import Request
-from shortlist.results import output_values
+from shortlist.runtime.bundle.sections import Section
 from shortlist.runtime.engine import Cached
 from shortlist.runtime.profiles.encoding import read_ids
 from shortlist.runtime.profiles.index import distinct
 from shortlist.runtime.profiles.overlay import Overlay
+from shortlist.runtime.profiles.sketch import linear_weights, screen
 from shortlist.runtime.profiles.table import ProfileTable
 
 MOST_TOGETHER = 100_000
-FIRST_BLOCK, LARGEST_BLOCK = 1 << 9, 1 << 16
+FIRST_BLOCK, LARGEST_BLOCK = 1 << 10, 1 << 16
 _BLOCK_SECONDS = 0.002
 """Blocks grow until they take about this long, so that a deadline is noticed soon."""
 
 
-def retrieve(
-    table: ProfileTable,
-    score: Callable[[Cached], Array],
-    request: Request,
-    top_k: int | None,
-    output: tuple[tuple[str, ...], str | None],
-    mixes_rows: bool,
-) -> Ids:
-    """The ids that a ranking of all items could return: pinned, sent in `items`, or the best.
+Score = Callable[[Cached, bool], Array]
+"""Gives the output to rank by for some rows, raw if the second argument is true."""
 
-    `output` is the model's outputs and the one to rank by.
-    """
+
+def retrieve(table: ProfileTable, score: Score, request: Request, top_k: int | None) -> Ids:
+    """The ids that a ranking of all items could return: pinned, sent in `items`, or the best."""
     sent = None if request.items is None or not request.items.rows else request.items
     named = [request.pin, None if sent is None else read_ids(sent, table.encoder.key)]
     named = [ids for ids in named if ids is not None and len(ids)]
     others = named if request.exclude is None else [*named, request.exclude]
-    without = joined(others, True) if others else None
     overlay = table.overlay
-    if mixes_rows:
-        best = overlay.ids(_together(overlay, without))
+    left_out = overlay.entries(joined(others, True)) if others else np.empty(0, np.int64)
+    if getattr(table.encoder.engine, "mixes_rows", False):
+        entries = _together(overlay, left_out)
+    elif top_k == 0:
+        entries = left_out[:0]
     else:
-        entries = _best_entries(
-            overlay,
-            lambda items: output_values(score(items), *output),
-            top_k,
-            without,
-            request.deadline,
+        entries = _Scan(overlay, score, request, top_k, left_out).best(
+            table.stored.sections["sketch"]
         )
-        best = overlay.ids(entries)
-    if not named:
-        return best
-    return distinct(joined([*named, best], isinstance(best, np.ndarray)))
+    best = overlay.ids(entries)
+    return distinct(joined([*named, best], isinstance(best, np.ndarray))) if named else best
 
 
-def _together(overlay: Overlay, without: Ids | None) -> Array:
+def _together(overlay: Overlay, left_out: Array) -> Array:
     """A model that compares candidates with each other must get them all in one request."""
     entries = overlay.live()
     if len(entries) > MOST_TOGETHER:
@@ -64,44 +55,76 @@ def _together(overlay: Overlay, without: Ids | None) -> Array:
             f"this model compares candidates with each other, so all_items can rank at most "
             f"{MOST_TOGETHER:,}, and it has {len(entries):,}; put another model first in a pipeline"
         )
-    return entries if without is None else np.setdiff1d(entries, overlay.entries(without))
+    return np.setdiff1d(entries, left_out)
 
 
-def _best_entries(
-    overlay: Overlay,
-    score: Callable[[Cached], Array],
-    top_k: int | None,
-    without: Ids | None,
-    deadline: float | None,
-) -> Array:
-    """Best first. Ties keep the table's order, and items whose score is NaN come last."""
-    left_out = np.empty(0, np.int64) if without is None else overlay.entries(without)
-    # A copy as of one moment, so that an item that changes meanwhile is seen exactly once.
-    now, stored, best = overlay.places(), overlay.stored_count, _RunningBest(top_k)
-    changed, their_entries = (left_out[:0],) * 2 if now is None else overlay.changed_rows(now)
-    # Replaced rows are scored with the rest and then dropped, which keeps the reads in sequence.
-    for start, stop in _blocks(stored if top_k != 0 else 0, deadline):
-        rows = np.arange(start, stop)
-        overlay.tensors.check(rows)
-        values, at = best.contenders(score(Cached(overlay.tensors.arrays, rows)))
-        current = slice(None) if now is None else now[at + start] == 0
-        best.add(values[current], at[current] + start, left_out)
-    for start, stop in _blocks(len(changed) if top_k != 0 else 0, deadline):
-        values, at = best.contenders(score(Cached(overlay.tensors.arrays, changed[start:stop])))
-        best.add(values, their_entries[at + start], left_out)
-    return best.entries()
+class _Scan:
+    def __init__(
+        self, overlay: Overlay, score: Score, request: Request, top_k: int | None, left_out: Array
+    ) -> None:
+        self._overlay, self._score, self._request = overlay, score, request
+        self._top_k, self._left_out = top_k, left_out
+        # A copy as of one moment, so that an item that changes meanwhile is seen exactly once.
+        self._places = overlay.places()
+        self._best = _RunningBest(top_k)
 
+    def best(self, sketch: Section) -> Array:
+        """Entries, best first. Ties keep the table's order, and NaN comes last."""
+        overlay, screened = self._overlay, self._screened(sketch)
+        # Replaced rows are scored with the rest and then dropped, which keeps reads in sequence.
+        for start, stop in self._blocks(
+            overlay.stored_count if screened is None else len(screened)
+        ):
+            rows = np.arange(start, stop) if screened is None else screened[start:stop]
+            values, at = self._contenders(rows)
+            wanted = self._wanted(rows[at])
+            self._best.add(values[wanted], rows[at][wanted])
+        if self._places is not None:
+            changed, entries = overlay.changed_rows(self._places)
+            for start, stop in self._blocks(len(changed)):
+                values, at = self._contenders(changed[start:stop])
+                wanted = ~np.isin(entries[at + start], self._left_out)
+                self._best.add(values[wanted], entries[at + start][wanted])
+        return self._best.entries()
 
-def _blocks(total: int, deadline: float | None) -> Iterator[tuple[int, int]]:
-    start, size = 0, FIRST_BLOCK
-    while start < total:
-        began = monotonic()
-        if deadline is not None and began > deadline:
-            raise ExpiredError(f"the deadline passed after {start:,} of {total:,} items")
-        yield start, min(start + size, total)
-        start += size
-        if monotonic() - began < _BLOCK_SECONDS / 2:
-            size = min(size * 4, LARGEST_BLOCK)
+    def _contenders(self, rows: Array) -> tuple[Array, Array]:
+        tensors = self._overlay.tensors
+        tensors.check(rows)
+        return self._best.contenders(self._score(Cached(tensors.arrays, rows), self._request.raw))
+
+    def _wanted(self, stored: Array) -> Array:
+        wanted = np.ones(len(stored), bool) if self._places is None else self._places[stored] == 0
+        return wanted & ~np.isin(stored, self._left_out) if len(self._left_out) else wanted
+
+    def _screened(self, sketch: Section) -> Array | None:
+        """The stored rows that could be among the best, if the sketch can tell."""
+        count, top_k = self._overlay.stored_count, self._top_k
+        if not sketch.arrays or top_k is None or top_k * 8 > count:
+            return None
+        weights = linear_weights(lambda rows: self._score(rows, True), self._overlay.tensors.arrays)
+        if not 1e-15 < np.abs(weights).max() < 1e15:
+            return None
+        surely, bar, found = np.empty(0, np.float32), -np.inf, []
+        for start, stop in self._blocks(count, FIRST_BLOCK * 8, LARGEST_BLOCK * 8):
+            rows, least, most = screen(sketch, weights, start, stop, bar)
+            wanted = self._wanted(rows)
+            found.append((rows[wanted], most[wanted]))
+            surely = np.concatenate([surely, least[wanted]])
+            if len(surely) >= top_k:
+                surely = np.partition(surely, -top_k)[-top_k:]
+                bar = surely[0]
+        return np.concatenate([rows[most >= bar] for rows, most in found])
+
+    def _blocks(self, total: int, size: int = 0, most: int = 0) -> Iterator[tuple[int, int]]:
+        start, size, deadline = 0, size or FIRST_BLOCK, self._request.deadline
+        while start < total:
+            began = monotonic()
+            if deadline is not None and began > deadline:
+                raise ExpiredError(f"the deadline passed after {start:,} of {total:,} items")
+            yield start, min(start + size, total)
+            start += size
+            if monotonic() - began < _BLOCK_SECONDS / 2:
+                size = min(size * 4, most or LARGEST_BLOCK)
 
 
 class _RunningBest:
@@ -116,10 +139,7 @@ class _RunningBest:
         at = np.arange(len(values)) if self.bar is None else (values >= self.bar).nonzero()[0]
         return values[at], at
 
-    def add(self, values: Array, entries: Array, left_out: Array) -> None:
-        if len(left_out):
-            wanted = ~np.isin(entries, left_out)
-            values, entries = values[wanted], entries[wanted]
+    def add(self, values: Array, entries: Array) -> None:
         self._values.append(values)
         self._entries.append(entries)
         self._held += len(values)

@@ -17,7 +17,7 @@ from shortlist.runtime.profiles.rows import SECTIONS, Rows, TextBuilder
 from shortlist.schema import DataType, Input
 
 _INDEX = ("ids", "offsets", "slots")
-_ALL = (*SECTIONS, "text", *_INDEX, "dropped", "edits")
+_ALL = (*SECTIONS, "text", *_INDEX, "sketch", "dropped", "edits")
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,8 @@ class TableLayout:
     raw: SectionLayout = NO_SECTION
     cells: SectionLayout = NO_SECTION
     text: SectionLayout = NO_SECTION
+    sketch: SectionLayout = NO_SECTION
+    """Of `tensors`, if scores are linear in them. See `sketch`."""
     dropped: SectionLayout = NO_SECTION
     """Of a patch: the rows of the table under it that are gone."""
     edits: SectionLayout = NO_SECTION
