@@ -25,7 +25,7 @@ instance_group [{ kind: KIND_CPU, count: 1 }]
 """
 _MODEL = """
 import sys
-sys.path.append({packages!r})
+sys.path.insert(0, {packages!r})
 import catboost
 import triton_python_backend_utils as triton
 
@@ -77,6 +77,7 @@ def triton(path: Path) -> Iterator[tuple[str, int]]:
             *("--backend-directory", backends, "--cache-directory", installed / "caches"),
             *("--grpc-address", place[0], "--grpc-port", str(place[1])),
             *("--allow-http", "false", "--allow-metrics", "false", "--log-info", "false"),
+            *("--log-warning", "false", "--log-error", "false"),
         ]
         libraries = f"{home}/lib:{packages}/nvidia_pytriton.libs"
         environment = {"PYTHONHOME": home, "LD_LIBRARY_PATH": libraries, "OMP_NUM_THREADS": "1"}
@@ -104,9 +105,9 @@ def perf_analyzer(
     command = [
         *("perf_analyzer", "-i", "grpc", "-u", address, "-m", model),
         *("--shape", f"input:{shape[0]},{shape[1]}", "--input-data", str(tensor.parent)),
-        *("--concurrency-range", "8", "--async", "--request-count", str(calls)),
+        *("--concurrency-range", "8", "--request-count", str(calls)),
     ]
-    said = subprocess.run(command, capture_output=True, text=True, cwd=tensor.parent)
+    said = subprocess.run(command, capture_output=True, text=True, cwd=tensor.parent, timeout=120)
     if said.returncode or f"Request count: {calls}" not in said.stdout:
         raise SystemExit(f"perf_analyzer failed:\n{said.stdout}{said.stderr}")
     return calls

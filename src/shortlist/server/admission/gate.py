@@ -79,6 +79,8 @@ class Gate:
         self._few = min(_NO_QUEUE, settings.max_queue - 1)
         self._receiving: dict[Ticket, None] = {}
         """Oldest first."""
+        self._checked_at = 0.0
+        """When they were last looked through for stalled ones."""
         self._waiting: deque[Callable[[], float | None]] = deque()
 
         self.shedding_until = 0.0
@@ -103,21 +105,25 @@ class Gate:
         return ticket
 
     @property
-    def has_waiting(self) -> bool:
-        return bool(self._waiting)
+    def waiting(self) -> int:
+        """The requests that have come whole, and wait for their turn."""
+        return len(self._waiting)
 
     def refuses(self, sender: Sender, now: float, deadline: float | None) -> bool:
-        if self._is_full(sender, now, deadline) and (
-            not self._drop_stalled(now) or self._is_full(sender, now, deadline)
-        ):
-            self.shedding_until = now + _SHEDDING_SECONDS
-            return True
-        return False
+        if now > self._checked_at + _STALLED_SECONDS / 5:
+            self._checked_at = now
+            if self._is_full(sender, now, deadline):
+                self._drop_stalled(now)
+        if not self._is_full(sender, now, deadline):
+            return False
+        self.shedding_until = now + _SHEDDING_SECONDS
+        return True
 
     def longest_wait(self, now: float, deadline: float | None) -> float:
         most = self._settings.max_queue_seconds
         if deadline is not None:
-            return min(most, (deadline - now) * _WAIT_SHARE)
+            share = (deadline - now) * _WAIT_SHARE
+            return share if share < most else most
         # What callers were last seen to bear grows again, until they give up anew.
         return min(most, self._patience * (1 + max(now - self._gave_up_at, 0.0)))
 
@@ -131,18 +137,16 @@ class Gate:
             wait = ahead * self.pace if ahead > _NO_QUEUE else 0.0
         return wait > self.longest_wait(now, deadline)
 
-    def _drop_stalled(self, now: float) -> bool:
+    def _drop_stalled(self, now: float) -> None:
         """Slow senders keep only the bytes that they have sent, so they cannot shut others out."""
         oldest = now - _STALLED_SECONDS
         if self._round_at > oldest:  # The loop is busy, so they may be waiting for us.
             oldest -= 2 * self._settings.max_queue_seconds
-        dropped = False
         while self._receiving and (ticket := next(iter(self._receiving))).arrived < oldest:
             del self._receiving[ticket]
             self.count_bytes(ticket.received - ticket.size)
-            ticket.size, ticket.placed, dropped = ticket.received, False, True
+            ticket.size, ticket.placed = ticket.received, False
             self._places -= 1
-        return dropped
 
     def reserve(self, ticket: Ticket, size: int) -> None:
         """Raise the ticket's bytes to `size`. Large requests leave some room for small ones."""

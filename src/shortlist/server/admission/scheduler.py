@@ -155,7 +155,7 @@ class Scheduler:
     async def spare(self, scorer: Scorer, request: Request, costs: Costs) -> Outcome[Scores]:
         """Work that no caller waits for. It is refused as soon as any other work has to wait."""
         queued = any(lane.length > 1 for lane in self._lanes)
-        if queued or self._gate.has_waiting or self._spare.length >= _SPARE_JOBS:
+        if queued or self._gate.waiting or self._spare.length >= _SPARE_JOBS:
             raise OverloadedError("the server has no time to spare")
         work = partial(scorer.evaluate, request)
         return await self._spare.run(_Job(work, costs, request.rows, 0.0, inf, asyncio.Future()))

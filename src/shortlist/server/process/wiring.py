@@ -55,7 +55,7 @@ async def _run(
     security = Security(settings.security, settings.host)
     async with AsyncExitStack() as stack:
         live = _open_live(settings, work)
-        changes = ProfileChanges(settings, work.folder, live)
+        changes = ProfileChanges(work, live)
         services: list[Service] = [live, changes] if live else [changes]
         for service in services:
             stack.push_async_callback(service.close)
