@@ -21,7 +21,9 @@ from shortlist.wire.requests import write_call
 from testkit.servers import Server
 from testkit.workloads import catboost_model, documents
 
-ROUNDS, SECONDS = 11, 0.5
+ROUNDS, SECONDS = 5, 0.25
+PAIRS = 4
+"""Of servers. Two processes with the same settings can differ by several percent."""
 
 
 def cost(server: Server, harness: Harness, load: Load) -> float:
@@ -32,7 +34,7 @@ def cost(server: Server, harness: Harness, load: Load) -> float:
 
 
 def compare(servers: list[Server], rows: int, rate: float | None) -> dict[str, object]:
-    """Without a rate, as fast as the server answers."""
+    """Every second server has the metrics off. Without a rate, calls come as fast as they can."""
     traffic = Traffic([write_call(Call("", as_request(documents(rows))))], [rows])
     pace = {"rate": rate} if rate else {"concurrency": 8}
     load = Load(**pace, duration=SECONDS, warmup=0)
@@ -40,13 +42,18 @@ def compare(servers: list[Server], rows: int, rate: float | None) -> dict[str, o
         targets = (GrpcTarget(Connection(s.address), f"/{RANKER}/Score") for s in servers)
         harnesses = [stack.enter_context(Harness(target, traffic)) for target in targets]
         pairs = list(zip(servers, harnesses, strict=True))
-        rounds = [[cost(*pair, load) for pair in pairs] for _ in range(1 + ROUNDS)][1:]
+        costs: dict[int, list[float]] = {server.pid: [] for server in servers}
+        for number in range(1 + ROUNDS):
+            for server, harness in pairs[:: -1 if number % 2 else 1]:
+                costs[server.pid].append(cost(server, harness, load) * 1e6)
+    each = [median(found[1:]) for found in costs.values()]
+    on, off = each[::2], each[1::2]
     return {
         "documents": rows,
         "calls/s": rate or "peak",
-        "us with": median(on for on, _ in rounds) * 1e6,
-        "us without": median(off for _, off in rounds) * 1e6,
-        "% more": median(on / off - 1 for on, off in rounds) * 100,
+        "us with": " ".join(f"{value:.1f}" for value in sorted(on)),
+        "us without": " ".join(f"{value:.1f}" for value in sorted(off)),
+        "% more": (median(on) / median(off) - 1) * 100,
     }
 
 
@@ -54,9 +61,10 @@ def main() -> None:
     sample = {f"f{at}": column for at, column in enumerate(documents(5000, seed=2).T)}
     with tempfile.TemporaryDirectory() as folder:
         bundle = shortlist.compile(catboost_model(), Path(folder, "ranker"), sample=sample)
-        with ours(bundle) as on, ours(bundle, "--no-input-health") as off:
-            cases = (100, None), (1000, None), (1000, 200)
-            rows = [compare([on, off], *case) for case in cases]
+        with ExitStack() as stack:
+            flags = [[], ["--no-input-health"]] * PAIRS
+            on, off, *_ = servers = [stack.enter_context(ours(bundle, *own)) for own in flags]
+            rows = [compare(servers, *case) for case in [(100, None), (1000, None), (1000, 200)]]
             if not on.metric("shortlist_input_drift") or off.metric("shortlist_input_drift"):
                 raise SystemExit("the two servers did not differ in their metrics")
     report("production-health", rows)

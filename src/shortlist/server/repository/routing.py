@@ -18,13 +18,16 @@ NAME = r"\w[\w.+-]{0,127}"
 """Of a model, version or label in a repository."""
 
 
-def _as_text(value: object) -> object:
+def _as_name(value: object) -> object:
     if isinstance(value, float):
         raise ValueError("write a version with a dot in quotes, since 1.10 would be read as 1.1")
-    return str(value) if type(value) is int else value
+    text = str(value) if type(value) is int else value
+    if isinstance(text, str) and not re.fullmatch(NAME, text):
+        raise ValueError(f"expected the name of a version's folder or a label, found {text[:80]!r}")
+    return text
 
 
-Name = Annotated[str, Field(pattern=f"^{NAME}$"), BeforeValidator(_as_text)]
+Name = Annotated[str, BeforeValidator(_as_name)]
 
 
 class _Table(BaseModel):
