@@ -74,6 +74,14 @@ def reordered_version(site: Site, _: Random) -> Iterator[None]:
 
 
 @contextmanager
+def another_model_compiling(site: Site, _: Random) -> Iterator[None]:
+    (folder := site.repository / "other/1").mkdir(parents=True)
+    shutil.copy(site.bundles["source"], folder)
+    yield
+    shutil.rmtree(folder.parent)
+
+
+@contextmanager
 def full_disk(site: Site, _: Random) -> Iterator[None]:
     """A small file system is really filled. On any other, no file may be written to."""
     if shutil.disk_usage(site.disk).total > _SMALL_DISK_BYTES:
@@ -117,6 +125,7 @@ OF_THE_REPOSITORY = (
     damaged_versions,
     half_copied_version,
     reordered_version,
+    another_model_compiling,
 )
 OF_THE_MACHINE = (full_disk, cleaned_temporary_folder, paused_store)
 

@@ -35,7 +35,7 @@ def content_of(version: str) -> int:
 
 
 def build_bundles(folder: Path) -> dict[object, Path]:
-    """By their content, and "reordered", which takes b before a."""
+    """By their content, with "reordered", which takes b before a, and its "source" file."""
     from onnx import parser
 
     texts = {content_of(str(n)): ("a", "b", n * 100) for n in range(CONTENTS)}
@@ -44,7 +44,7 @@ def build_bundles(folder: Path) -> dict[object, Path]:
         file = folder / "shop.onnx"
         file.write_bytes(parser.parse_model(_NETWORK.format(*parts)).SerializeToString())
         bundles[name] = shortlist.compile(file, folder / str(name), items=items)
-    return bundles
+    return {**bundles, "source": file}
 
 
 class Site:
@@ -55,7 +55,7 @@ class Site:
         self.model, self.log, self.temporary = self.repository / MODEL, disk / "log", disk / "tmp"
         self.routing = self.model / "routing.toml"
         self.server: Server
-        self._bundles, self._running = bundles, ExitStack()
+        self.bundles, self._running = bundles, ExitStack()
         self.server_logs: list[str] = []
         self.temporary.mkdir(parents=True)
         self.publish("1")
@@ -63,7 +63,7 @@ class Site:
 
     def publish(self, version: str, content: object = None) -> Path:
         hidden = self.model / ".arriving"
-        shutil.copytree(self._bundles[content or content_of(version)], hidden)
+        shutil.copytree(self.bundles[content or content_of(version)], hidden)
         return hidden.rename(self.model / version)
 
     def start(self) -> None:

@@ -6,9 +6,10 @@ import signal
 import time
 import urllib.request
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from random import Random
+from typing import TypeVar
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -23,6 +24,8 @@ from testkit.faults.traffic import Traffic
 from testkit.faults.workers import Workers
 from testkit.servers import wait_for
 
+T = TypeVar("T")
+
 _RECOVERY_SECONDS = 90
 _KEPT_FOLDERS = 4
 
@@ -36,6 +39,9 @@ class Trial:
         self._site, self._rng, self._say = site, Random(seed), say
         self._versions, self._default, self._pinned = ["1"], "1", False
         self._counters: dict[object, float] = {}
+        kills = self.kill_a_worker, self.kill_a_worker, self.kill_all_workers, self.kill_the_server
+        self._actions = self._dealt([*kills, self.publish, self.roll_back, self.hang_up])
+        self._mishaps = self._dealt(mishaps.OF_THE_REPOSITORY)
         site.routing.write_text("format = 1")
 
     def run(self, steps: int, longest_mishap: float = 2.0) -> None:
@@ -49,14 +55,20 @@ class Trial:
             self._site.stop()
         self._check_the_disk()
 
+    def _dealt(self, deck: Sequence[T]) -> Iterator[T]:
+        """In random order, and each once before any comes again."""
+        while True:
+            yield from self._rng.sample(deck, len(deck))
+
     def _step(self, number: int, seconds: float) -> None:
         rng, site = self._rng, self._site
-        kills = [self.kill_a_worker] * 3 + [self.kill_all_workers, self.kill_the_server]
-        action = rng.choice([*kills, *[self.publish, self.roll_back] * 2, self.hang_up])
+        action = next(self._actions)
         machine = [m for m in mishaps.OF_THE_MACHINE if site.store or m is not mishaps.paused_store]
         during = rng.sample(machine, rng.randint(0, 2))
         if action not in (self.publish, self.roll_back):
-            during.append(rng.choice(mishaps.OF_THE_REPOSITORY))
+            during.append(next(self._mishaps))
+        elif rng.random() < 0.3:
+            during.append(mishaps.another_model_compiling)
         if action == self.kill_all_workers and mishaps.cleaned_temporary_folder in during:
             during.pop()  # No process and no disk would be left with the last good state.
         rng.shuffle(during)
@@ -70,7 +82,8 @@ class Trial:
             action()
             time.sleep(seconds)
         if site.server.process.poll() is not None:
-            self.ledger.expect(action in kills[-2:], "the server ended by itself")
+            fatal = self.kill_all_workers, self.kill_the_server
+            self.ledger.expect(action in fatal, "the server ended by itself")
             site.stop()
             site.start()
             self._counters.clear()
@@ -129,8 +142,8 @@ class Trial:
         server = self._site.server
         with suppress(UnavailableError, OSError), Client(server.address, timeout=60) as client:
             urllib.request.urlopen(f"http://{server.http_address}/v2/health/ready", timeout=60)
-            states = [(v.version, v.state, v.reason) for v in client.status().versions]
-            serving = (self._default, "serving", "") in states
+            states = [(v.model, v.version, v.state, v.reason) for v in client.status().versions]
+            serving = (MODEL, self._default, "serving", "") in states
             return serving and server.metric("shortlist_workers") == WORKERS
         return False
 
