@@ -22,8 +22,8 @@ from testkit.servers import Server
 from testkit.workloads import catboost_model, documents
 
 ROUNDS, SECONDS = 5, 0.25
-PAIRS = 4
-"""Of servers. Two processes with the same settings can differ by several percent."""
+FLAGS = [["--no-input-health"], [], [], ["--no-input-health"]] * 2
+"""Of each server. Two processes with the same settings can differ by several percent."""
 
 
 def cost(server: Server, harness: Harness, load: Load) -> float:
@@ -34,7 +34,7 @@ def cost(server: Server, harness: Harness, load: Load) -> float:
 
 
 def compare(servers: list[Server], rows: int, rate: float | None) -> dict[str, object]:
-    """Every second server has the metrics off. Without a rate, calls come as fast as they can."""
+    """Without a rate, calls come as fast as they can."""
     traffic = Traffic([write_call(Call("", as_request(documents(rows))))], [rows])
     pace = {"rate": rate} if rate else {"concurrency": 8}
     load = Load(**pace, duration=SECONDS, warmup=0)
@@ -47,7 +47,7 @@ def compare(servers: list[Server], rows: int, rate: float | None) -> dict[str, o
             for server, harness in pairs[:: -1 if number % 2 else 1]:
                 costs[server.pid].append(cost(server, harness, load) * 1e6)
     each = [median(found[1:]) for found in costs.values()]
-    on, off = each[::2], each[1::2]
+    on, off = ([v for v, own in zip(each, FLAGS, strict=True) if bool(own) == x] for x in (0, 1))
     return {
         "documents": rows,
         "calls/s": rate or "peak",
@@ -62,8 +62,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         bundle = shortlist.compile(catboost_model(), Path(folder, "ranker"), sample=sample)
         with ExitStack() as stack:
-            flags = [[], ["--no-input-health"]] * PAIRS
-            on, off, *_ = servers = [stack.enter_context(ours(bundle, *own)) for own in flags]
+            off, on, *_ = servers = [stack.enter_context(ours(bundle, *own)) for own in FLAGS]
             rows = [compare(servers, *case) for case in [(100, None), (1000, None), (1000, 200)]]
             if not on.metric("shortlist_input_drift") or off.metric("shortlist_input_drift"):
                 raise SystemExit("the two servers did not differ in their metrics")

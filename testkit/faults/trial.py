@@ -22,11 +22,10 @@ from testkit.faults.ledger import CHANGE_SECONDS, Ledger
 from testkit.faults.site import MODEL, WORKERS, Site
 from testkit.faults.traffic import Traffic
 from testkit.faults.workers import Workers
-from testkit.servers import wait_for
 
 T = TypeVar("T")
 
-_RECOVERY_SECONDS = 90
+_RECOVERY_LOOKS, _LOOK_SECONDS = 1200, 0.05
 _KEPT_FOLDERS = 4
 
 
@@ -128,11 +127,11 @@ class Trial:
 
     def _recover(self) -> None:
         """All workers are back on the version that is due, and every kind of call goes through."""
-        wait_for(self._is_whole, _RECOVERY_SECONDS)
+        _await(self._is_whole, "the server did not recover")
         self.ledger.eras.append({self._default})
         before, tally = self.traffic.tally.copy(), self.traffic.tally
         kinds = "rankings", "events", "changes"
-        wait_for(lambda: all(tally[kind] > before[kind] + 3 for kind in kinds), _RECOVERY_SECONDS)
+        _await(lambda: all(tally[k] > before[k] + 3 for k in kinds), "calls still fail")
         self.ledger.kills += self.ledger.kills % 2
         for key, value in self._scrape().items():
             self.ledger.expect(value >= self._counters.get(key, 0), f"the counter {key} fell")
@@ -182,3 +181,12 @@ class Trial:
             if "Traceback" in line and "log_not_written" not in line
         ]
         ledger.expect(not crashes, f"{len(crashes)} tracebacks, such as {crashes[:1]}")
+
+
+def _await(condition: Callable[[], bool], otherwise: str) -> None:
+    """Looks are counted and not seconds, so that a stall of the whole machine fails nothing."""
+    for _ in range(_RECOVERY_LOOKS):
+        if condition():
+            return
+        time.sleep(_LOOK_SECONDS)
+    raise AssertionError(otherwise)
