@@ -15,7 +15,7 @@ from shortlist.compiler.profiles.roles import Roles
 from shortlist.compiler.trees.compile import compile_forest
 from shortlist.compiler.trees.lower import lower
 from shortlist.compiler.trees.reference import reference_scores
-from shortlist.compiler.trees.verify import hard_rows, kernel_scores
+from shortlist.compiler.trees.verify import hard_rows, kernel_scorer
 from shortlist.runtime.bundle import write_bundle
 from shortlist.runtime.kernels import jit
 from shortlist.runtime.kernels.isa import ISAS, available
@@ -23,15 +23,48 @@ from shortlist.runtime.trees.kernel import Kernel
 from tests.support.avx512 import PortableAvx512, spell_out_permutes
 from tests.support.forests import RECIPES, random_forest
 
-SIZES = [1, 2, 7, 15, 16, 17, 31, 32, 33, 63, 64, 65, 97, 127, 128, 129, 257]
+SIZES = [
+    1,
+    2,
+    7,
+    15,
+    16,
+    17,
+    31,
+    32,
+    33,
+    63,
+    64,
+    65,
+    97,
+    127,
+    128,
+    129,
+    256,
+    257,
+    512,
+    513,
+    750,
+    1030,
+]
+SLICED = {
+    "reference": {"sliced oblivious"},
+    "levels": {"sliced levels"},
+    "categories": {"sliced oblivious"},
+}
+SLICED |= {recipe: {"sliced intervals"} for recipe in ("cursor", "walk", "float64", "pieces")}
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 host")
+
+
+def kernel_scores(kernel, tables, values, keys):
+    return kernel_scorer(kernel, tables, values.shape[1])(values, keys)
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_scores_are_right_and_the_same_bits_everywhere(recipe, monkeypatch):
     forest = random_forest(1, **RECIPES[recipe])
     tables, _ = lower(forest, forest.inputs)
-    values, keys = hard_rows(forest, 300)
+    values, keys = hard_rows(forest, 1060)
     expected, sizes = reference_scores(forest, values, keys)
     first = kernel_scores(Kernel(tables, ISAS["generic"]), tables, values, keys)
     finite = np.isfinite(expected)
@@ -48,10 +81,13 @@ def test_scores_are_right_and_the_same_bits_everywhere(recipe, monkeypatch):
     for isa in isas:
         kernel = Kernel(tables, isa)
         if recipe in ("levels", "cursor", "walk") and isa.name != "generic":
-            assert recipe in kernel.names(300)
+            assert recipe in kernel.names(100)
+        if isa.name != "generic":
+            assert SLICED.get(recipe, set()) <= kernel.sliced_names()
+        scores = kernel_scorer(kernel, tables, values.shape[1])
         for start, size in enumerate(SIZES):
             rows = slice(start, start + size)
-            found = kernel_scores(kernel, tables, values[rows], keys[rows])
+            found = scores(values[rows], keys[rows])
             np.testing.assert_array_equal(found, first[rows], f"{isa.name}, {size} rows")
 
 

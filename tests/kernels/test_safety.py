@@ -32,13 +32,13 @@ def guarded():
 
 
 @pytest.mark.parametrize("isa", available())
-@pytest.mark.parametrize("width", [1, 3, 4, 5, 18])
+@pytest.mark.parametrize("width", [1, 3, 4, 7, 9, 18])
 @pytest.mark.parametrize("precision", ["float32", "float64"])
 def test_an_array_may_touch_a_guard_page(guarded, isa, width, precision, monkeypatch):
     monkeypatch.setenv("SHORTLIST_ISA", isa)
     forest = random_forest(0, 30, depths=[4], width=width, precision=precision)
     model = Model(compile_forest(forest, Roles()))
-    for rows in 1, 7, 33, 128, 131:
+    for rows in 1, 7, 17, 33, 128, 131, 271:
         for dtype in np.float32, np.float64:
             x = np.random.default_rng(rows).normal(size=(rows, width)).astype(dtype)
             for memory in guarded[: x.nbytes], guarded[-x.nbytes :]:
@@ -81,7 +81,7 @@ def numbers_in(value):
 def test_wrong_tables_with_a_right_checksum_are_refused_or_harmless(recipe, name):
     bundle = compile_forest(random_forest(0, **RECIPES[recipe]), Roles())
     rng, refused = np.random.default_rng(0), 0
-    x = rng.normal(size=(130, 7))
+    x = rng.normal(size=(300, 7))
     for trial in range(80):
         structure = json.loads(bundle.files[f"{name}.json"])
         numbers = bytearray(bundle.files[f"{name}.bin"])
@@ -97,7 +97,7 @@ def test_wrong_tables_with_a_right_checksum_are_refused_or_harmless(recipe, name
         with suppress(ModelError), np.errstate(all="ignore"):
             model = Model(replace(bundle, files=bundle.files | files))
             call = model.explain if name == "shap" else model.rank
-            assert (len(call(x)), len(call(x[:1]))) == (130, 1)
+            assert (len(call(x)), len(call(x[:1]))) == (300, 1)
             refused -= 1
     assert refused > 20
 

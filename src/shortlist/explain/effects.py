@@ -11,7 +11,7 @@ from shortlist.inputs.frame import Array, Arrow
 from shortlist.pages.axes import Axis, even_ticks
 
 WIDTH, HEIGHT = 440, 240
-_LEFT, _RIGHT, _TOP, _BOTTOM = 62, 418, 10, 196
+_LEFT, _RIGHT, _TOP, _BOTTOM = 62, 402, 10, 196
 _DOTS, _STRETCHES, _CATEGORIES = 400, 25, 8
 
 
@@ -62,7 +62,7 @@ def _by_category(column: Arrow, amounts: Array) -> list[Reason]:
         Reason(
             cell_text(encoded.dictionary[code].as_py()),
             means[code],
-            (f"{counts[code] / len(codes):.0%}",),
+            (f"{counts[code] / len(codes):.1%}",),
         )
         for code in sorted(largest(counts, _CATEGORIES), key=lambda code: -means[code])
     ]
@@ -75,15 +75,13 @@ def _curve(name: str, numbers: Array, amounts: Array) -> Curve:
     shown = (numbers >= min(low, ticks[0])) & (numbers <= max(high, ticks[-1]))
     numbers, amounts = numbers[shown], amounts[shown]
     x = Axis(cell_text(name), ticks, _LEFT, _RIGHT)
-    y = Axis(
-        "SHAP value", even_ticks(min(amounts.min(), 0), max(amounts.max(), 0), 4), _BOTTOM, _TOP
-    )
     edges = np.quantile(numbers, np.linspace(0, 1, _STRETCHES + 1), method="nearest")
     # A value that many rows share is a stretch by itself.
     stretches = np.searchsorted(edges, numbers) + np.searchsorted(edges[1:-1], numbers, "right")
     members = [stretches == stretch for stretch in np.unique(stretches)]
-    line = [(x.place(numbers[own].mean()), y.place(amounts[own].mean())) for own in members]
-    some: Array = np.linspace(0, len(numbers) - 1, min(_DOTS, len(numbers))).astype(int)
-    return Curve(
-        x, y, [(x.place(numbers[row]), y.place(amounts[row])) for row in some.tolist()], line
-    )
+    line = [(numbers[own].mean(), amounts[own].mean()) for own in members]
+    step = -(-len(numbers) // _DOTS)
+    dots = list(zip(numbers[::step].tolist(), amounts[::step].tolist(), strict=True))
+    heights = [0, *(height for _, height in dots + line)]
+    y = Axis("SHAP value", even_ticks(min(heights), max(heights), 5), _BOTTOM, _TOP)
+    return Curve(x, y, *([(x.place(a), y.place(b)) for a, b in own] for own in (dots, line)))

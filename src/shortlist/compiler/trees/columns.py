@@ -7,8 +7,9 @@ import numpy as np
 from shortlist.compiler.trees.forest import KEY_MULTIPLIER, ZERO_BAND, Combination, Forest
 from shortlist.inputs.frame import Array
 from shortlist.runtime.engine import StoredScope
-from shortlist.runtime.kernels.binning import LAST_BIN, MOST_BORDERS, TOP, Search
+from shortlist.runtime.kernels.binning import LAST_BIN, MOST_BORDERS, Search
 from shortlist.runtime.kernels.lookups import CHUNK, BinLookup
+from shortlist.runtime.kernels.search import TOP
 from shortlist.schema import Scope
 
 _BAND = np.array([np.nextafter(-ZERO_BAND, -1), ZERO_BAND])

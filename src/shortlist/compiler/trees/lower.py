@@ -8,6 +8,7 @@ import numpy as np
 from shortlist.compiler.trees.columns import BinColumns
 from shortlist.compiler.trees.forest import Forest
 from shortlist.compiler.trees.groups import group_trees
+from shortlist.compiler.trees.pieces import in_pieces
 from shortlist.runtime.trees.tables import Tables
 from shortlist.schema import Input, Schema
 
@@ -22,8 +23,7 @@ def lower(
     """`inputs` are the forest's, with their scopes."""
     columns = columns or BinColumns(forest, [spec.scope for spec in inputs])
     linear = sorted({int(f) for tree in forest.trees if tree.linear for f in tree.linear.feature})
-    grouped = group_trees(forest, columns.tests, linear)
-    largest = max((len(tree.leaves) for tree in forest.trees), default=0)
+    grouped = group_trees(in_pieces(forest), columns.tests, linear)
     tables = Tables(
         columns=max(columns.count, 1),
         stored=columns.stored,
@@ -39,10 +39,17 @@ def lower(
         notes={
             "trainer": forest.library,
             **forest.notes,
-            "trees": f"{len(forest.trees):,}, of up to {largest:,} leaves",
+            "trees": _size(forest),
         },
     )
     return tables, Schema(_described(inputs, tables), forest.outputs, forest.named, forest.absent)
+
+
+def _size(forest: Forest) -> str:
+    largest = max((len(tree.leaves) for tree in forest.trees), default=0)
+    if largest == 1 and any(tree.linear for tree in forest.trees):
+        return "none: the model is linear"
+    return f"{len(forest.trees):,}, of up to {largest:,} leaves"
 
 
 def _described(inputs: Sequence[Input], tables: Tables) -> tuple[Input, ...]:

@@ -1,5 +1,7 @@
 """Checks the compiled forest against the plain scorer, on rows chosen to be hard."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from shortlist.compiler.trees.forest import KEY_MULTIPLIER, Forest
@@ -7,12 +9,13 @@ from shortlist.compiler.trees.reference import reference_scores
 from shortlist.errors import ModelError
 from shortlist.inputs.frame import Array
 from shortlist.runtime.kernels.isa import chosen
+from shortlist.runtime.kernels.steps import SPAN
 from shortlist.runtime.trees.kernel import Kernel, Matrix
 from shortlist.runtime.trees.settings import INVALID_KEY, MISSING_KEY
 from shortlist.runtime.trees.tables import Tables
 
 _ROWS = 100
-_CALLS = (1, 24, _ROWS)
+_CALLS = (1, 24, _ROWS, SPAN)
 """Calls of these sizes take different paths through the kernel."""
 _MOST_CELLS = 1 << 22
 """A model on hashed features, or a damaged one, can have a million inputs. It gets fewer rows."""
@@ -22,31 +25,37 @@ def verify(forest: Forest, tables: Tables) -> None:
     values, keys = hard_rows(forest, min(_ROWS, _MOST_CELLS // len(forest.inputs)))
     expected, sizes = reference_scores(forest, values, keys)
     kernel = Kernel(tables, chosen())
-    for rows in _CALLS:
-        found = kernel_scores(kernel, tables, values[:rows], keys[:rows])
+    scores = kernel_scorer(kernel, tables, values.shape[1])
+    for count in _CALLS:
+        rows = np.arange(count if len(values) == _ROWS else min(count, len(values))) % len(values)
+        found = scores(values[rows], keys[rows])
         with np.errstate(invalid="ignore"):
-            wrong = np.abs(found - expected[:rows]) > tables.error_bound + 1e-13 * sizes[:rows]
-        wrong |= np.isnan(found) != np.isnan(expected[:rows])
+            wrong = np.abs(found - expected[rows]) > tables.error_bound + 1e-13 * sizes[rows]
+        wrong |= np.isnan(found) != np.isnan(expected[rows])
         if wrong.any():
             raise ModelError(
                 f"the {kernel.isa.name} kernel scored a test row {found[wrong][0]}, and the model "
-                f"says {expected[:rows][wrong][0]}. This is a fault in Shortlist; please report it"
+                f"says {expected[rows][wrong][0]}. This is a fault in Shortlist; please report it"
             )
 
 
-def kernel_scores(kernel: Kernel, tables: Tables, values: Array, keys: Array) -> Array:
-    """Raw scores from the arguments of `reference_scores`."""
-    with np.errstate(over="ignore"):
-        matrix = values.astype(tables.precision)
-    width = matrix.shape[1]
+def kernel_scorer(kernel: Kernel, tables: Tables, width: int) -> Callable[[Array, Array], Array]:
+    """Gives raw scores from the arguments of `reference_scores`."""
     layout = Matrix({index: index for index in range(width)}, width, tables.precision == "float64")
-    arrays = [np.empty((len(values), len(tables.bias)))]
-    if tables.lookups:
-        arrays.append(np.ascontiguousarray(keys.T[[coding.input for coding in tables.codings]]))
-    if tables.linear_inputs:
-        arrays.append(np.ascontiguousarray(matrix[:, tables.linear_inputs], np.float64))
-    kernel.scoring([], [layout]).run(len(values), *arrays, matrix)
-    return arrays[0]
+    program = kernel.scoring([], [layout])
+
+    def scores(values: Array, keys: Array) -> Array:
+        with np.errstate(over="ignore"):
+            matrix = values.astype(tables.precision)
+        arrays = [np.empty((len(values), len(tables.bias)))]
+        if tables.lookups:
+            arrays.append(np.ascontiguousarray(keys.T[[own.input for own in tables.codings]]))
+        if tables.linear_inputs:
+            arrays.append(np.ascontiguousarray(matrix[:, tables.linear_inputs], np.float64))
+        program.run(len(values), *arrays, matrix)
+        return arrays[0]
+
+    return scores
 
 
 def hard_rows(forest: Forest, rows: int, seed: int = 0) -> tuple[Array, Array]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from shortlist.compiler.trees.forest import Forest, Tree
 from shortlist.inputs.frame import Array
-from shortlist.runtime.trees.shap.weighted import Term, WeightedForest, WeightedTrees
+from shortlist.runtime.trees.shap.weighted import LinearTerm, WeightedForest, WeightedTrees
 
 _NO_WEIGHTS = (
     "its file does not record how much of the training data reached each leaf; save it in the "
@@ -29,7 +29,7 @@ def weigh(forest: Forest, tests: Array) -> WeightedForest:
                 return WeightedForest(bias, refusal=_LINEAR_LEAVES)
             constant, slope = float(tree.linear.constant[0]), float(tree.linear.coefficient[0])
             missing = float(tree.leaves[0, 0]) - constant
-            terms.append(Term(tree.output, int(tree.linear.feature[0]), slope, missing))
+            terms.append(LinearTerm(tree.output, int(tree.linear.feature[0]), slope, missing))
             bias[tree.output] += constant
         elif not len(tree.tests):
             bias[tree.output : tree.output + tree.leaves.shape[1]] += _values(tree)[0]

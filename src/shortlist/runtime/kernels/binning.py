@@ -1,6 +1,6 @@
 """Turns features into bins: how many of the model's borders each value exceeds.
 
-for each panel of 4 neighbouring columns:
+for each panel of neighbouring columns:
     transpose it to float32
     for each search on one of those columns:
         find each value's bin
@@ -18,25 +18,35 @@ from shortlist.runtime.kernels.code import (
     F32,
     F64,
     I8,
+    I32,
     I64,
     Type,
     Value,
     Variable,
+    bits_of,
     vector,
 )
 from shortlist.runtime.kernels.isa import Isa
 from shortlist.runtime.kernels.jit import address, compiled
-from shortlist.runtime.kernels.search import find_bins, search_table
-from shortlist.runtime.kernels.steps import BINS, BLOCK, ROWS, VALUES, Step, StepCode, aligned
-from shortlist.runtime.kernels.transpose import transpose
+from shortlist.runtime.kernels.search import TOP, find_bins, search_table
+from shortlist.runtime.kernels.steps import (
+    BINS,
+    BLOCK,
+    COUNT,
+    SPAN,
+    VALUES,
+    Step,
+    StepCode,
+    aligned,
+)
+from shortlist.runtime.kernels.transpose import transpose_floats
 
 MOST_BORDERS = 254
 LAST_BIN = 255
 """Above the bin of any number."""
-TOP = 127
-"""A column holds `TOP - bin`. So a test is "less than", which AVX2 can do straight from memory."""
-PANEL = 4
-_SEARCH_WORDS, _SETTLING = 12, 6
+_CACHED_BYTES = 1 << 20
+"""A matrix of up to this size is taken to be in the cache, where fetching ahead only costs time."""
+_SEARCH_WORDS, _SETTLING = 13, 6
 """The words that describe a search, and the first of those that say where its bins go."""
 
 
@@ -73,17 +83,26 @@ def binning_step(isa: Isa, source: FloatMatrix, searches: Sequence[tuple[int, Se
     words = np.zeros((len(searches), _SEARCH_WORDS), np.int64)
     tables = [search_table(isa, search.borders, source.exact) for _, search in searches]
     memory = aligned(np.concatenate([table.memory for table in tables]))
-    panel, at = -PANEL, address(memory)
+    panel, at = -isa.panel, address(memory)
     for row, (column, search), table in zip(words, searches, tables, strict=True):
-        fresh = column >= panel + PANEL
+        fresh = column >= panel + isa.panel
         if fresh:
-            panel = max(min(column, source.width - PANEL), 0)
+            panel = max(min(column, source.width - isa.panel), 0)
         targets = [BINS + BLOCK * target for target in search.columns]
         row[:_SETTLING] = (column, panel, fresh, at, at + table.firsts, at + table.end)
-        row[_SETTLING:] = (table.nan_bin, search.zero_bin, *targets, *search.missing_bins)
+        bins = np.array([table.nan_bin, search.zero_bin, *search.missing_bins])
+        plain = search.zero_bin == LAST_BIN and targets[0] == targets[1]
+        row[_SETTLING:] = (*targets, plain, *(bins ^ TOP) * 0x01010101)
         at += table.memory.nbytes
     function = compiled(_emit, isa, source.double, source.exact, features=isa.features)
-    fields = (source.argument, source.width >= PANEL, source.constant, words, len(words), memory)
+    fields = (
+        source.argument,
+        source.width >= isa.panel,
+        source.constant,
+        words,
+        len(words),
+        memory,
+    )
     return Step(function, fields)
 
 
@@ -93,79 +112,104 @@ def _emit(isa: Isa, double: bool, exact: bool) -> StepCode:
     matrix, row_stride, column_stride = code.words(code.scratch + argument, 3)
     row_stride = constant.equals(0).select(row_stride, 0)
     kind, size = (F64, 8) if double else (F32, 4)
-    by_rows = column_stride.equals(size) & wide.differs(0)
-    padded = code.padded_rows(isa.width)
+    block = _Block(code, isa, kind, matrix + code.start * row_stride, row_stride)
+    by_rows = column_stride.equals(size) & wide.differs(0) & (code.rows > block.lanes - 1)
     # Each search fetches its share of the next block: a column, or as many bytes of whole rows.
     share = by_rows.select(matrix.like(size * BLOCK), column_stride)
-    next_block = matrix + (code.start + (code.rows & BLOCK)) * row_stride
-    # A constant's bins stay in the scratch memory from the first block on.
-    with code.when(constant.equals(0) | code.start.equals(0)):
-        with code.loop(0, padded) as row:  # Padding repeats the last row, so no read strays.
-            at = matrix + (code.start + row.minimum(code.rows - 1)) * row_stride
-            code.store(at, code.scratch + ROWS + row * 8)
-        end = searches + count * (8 * _SEARCH_WORDS)
-        with code.loop(searches, end, 8 * _SEARCH_WORDS) as search:
-            column, panel, fresh, *table = code.words(search, _SETTLING)
-            settling = search + 8 * _SETTLING
-            values = code.scratch + VALUES + (column - panel) * (4 * BLOCK)
-            with code.when(by_rows & fresh.differs(0)):
-                _read_panel(code, isa, kind, panel * size, padded)
-            with code.when(by_rows ^ 1):
-                whole = row_stride.equals(size).select(code.rows & -(isa.width // 4), 0)
-                _read_column(code, isa, kind, column * column_stride, values, whole)
+    next_block = block.first + (code.rows & BLOCK) * row_stride
+    from_memory = code.load(I64, code.scratch + COUNT) * count * size > _CACHED_BYTES
+    # A constant's bins stay in the scratch memory from the first span on.
+    with (
+        code.when(constant.equals(0) | (code.start < SPAN)),
+        code.loop(searches, searches + count * (8 * _SEARCH_WORDS), 8 * _SEARCH_WORDS) as search,
+    ):
+        column, panel, fresh, *table = code.words(search, _SETTLING)
+        settling = search + 8 * _SETTLING
+        values = code.scratch + VALUES + (column - panel) * (4 * BLOCK)
+        with code.when(by_rows & fresh.differs(0)):
+            block.read_panel(panel * size)
+        with code.when(by_rows ^ 1):
+            block.read_column(column * column_stride, values)
+        with code.when(from_memory):
             code.prefetch(next_block + column * share, size * BLOCK)
-            bins = code.scratch + code.load(I64, settling + 16)
-            with code.loop(0, padded, isa.width * isa.unroll) as row:
-                for part, found in enumerate(find_bins(isa, values + row * 4, *table)):
-                    if exact:
-                        code.store(found, bins + row + part * isa.width)
-                    else:
-                        _settle(code, settling, row + part * isa.width, found)
+        with code.loop(0, code.rows, isa.width * isa.unroll) as row:
+            found, tied = find_bins(isa, values + row * 4, *table)
             if exact:
-                _refine(code, bins, table[-1], column * column_stride)
-                with code.loop(0, padded, isa.width) as row:
-                    _settle(code, settling, row, code.load(vector(I8, isa.width), bins + row))
+                found = block.refined(found, tied, row, column * column_stride, table[-1])
+            _settle(code, settling, row, found)
     return code
 
 
-def _row_address(code: StepCode, row: Value) -> Value:
-    return code.load(I64, code.scratch + row * 8 + ROWS)
+@dataclass(frozen=True)
+class _Block:
+    """A block's rows in the caller's matrix. No read strays from them."""
+
+    code: StepCode
+    isa: Isa
+    kind: Type
+    first: Value
+    stride: Value
+
+    @property
+    def lanes(self) -> int:
+        return self.isa.width // 4
+
+    def read_panel(self, offset: Value) -> None:
+        """There are at least `lanes` rows. The last turn may go over some of them again."""
+        code = self.code
+        with code.loop(0, code.rows, self.lanes) as turn:
+            row = turn.minimum(code.rows - self.lanes)
+            at, rows = self.first + offset + row * self.stride, []
+            for _ in range(self.lanes):
+                rows.append(code.load(vector(self.kind, self.isa.panel), at).to(F32))
+                at += self.stride
+            for slot, values in enumerate(transpose_floats(rows)):
+                code.store(values, code.scratch + row * 4 + (VALUES + slot * 4 * BLOCK))
+
+    def read_column(self, offset: Value, values: Value) -> None:
+        code, first, size = self.code, self.first + offset, bits_of(self.kind) // 8
+        whole = self.stride.equals(size).select(code.rows & -self.lanes, 0)
+        with code.loop(0, whole, self.lanes) as row:
+            loaded = code.load(vector(self.kind, self.lanes), first + row * size)
+            code.store(loaded.to(F32), values + row * 4)
+        with code.loop(whole, code.rows) as row:
+            code.store(code.load(self.kind, first + row * self.stride).to(F32), values + row * 4)
+
+    def refined(
+        self, found: Sequence[Value], tied: Value, begin: Value, offset: Value, borders: Value
+    ) -> list[Value]:
+        """The bins of the rows from `begin` on, by their float64 values where rounding tied."""
+        code, width = self.code, self.isa.width
+        bins = code.local(len(found) * width)
+        for part, own in enumerate(found):
+            code.store(own, bins + part * width)
+        with code.when(tied), code.loop(0, (code.rows - begin).minimum(len(found) * width)) as row:
+            x = code.load(F64, self.first + offset + (begin + row) * self.stride)
+            count = Variable((code.load(I8, bins + row) ^ TOP).to(I64))
+            with code.as_long_as(lambda: x > code.load(F64, borders + count.value * 8)):
+                count.value += 1
+                code.store(count.value.to(I8) ^ TOP, bins + row)
+        return [code.load(own.type, bins + part * width) for part, own in enumerate(found)]
 
 
-def _read_panel(code: StepCode, isa: Isa, kind: Type, offset: Value, padded: Value) -> None:
-    lanes = isa.width // 4
-    with code.loop(0, padded, lanes) as row:
-        addresses = code.words(code.scratch + row * 8 + ROWS, lanes)
-        rows = [code.load(vector(kind, PANEL), at + offset).to(F32) for at in addresses]
-        for slot, values in enumerate(transpose(rows.__getitem__, PANEL, lanes)):
-            code.store(values, code.scratch + row * 4 + (VALUES + slot * 4 * BLOCK))
+def _settle(code: StepCode, fields: Value, row: Value, found: Sequence[Value]) -> None:
+    """A plain search has one column, and only NaN counts as missing."""
+    width, kind = found[0].lanes, found[0].type
+    *columns, plain = code.words(fields, 3)
 
-
-def _read_column(
-    code: StepCode, isa: Isa, kind: Type, offset: Value, values: Value, whole: Value
-) -> None:
-    """The first `whole` rows are adjacent in memory."""
-    with code.loop(0, whole, isa.width // 4) as row:
-        loaded = code.load(vector(kind, isa.width // 4), _row_address(code, row) + offset)
-        code.store(loaded.to(F32), values + row * 4)
-    with code.loop(whole, code.rows) as row:
-        code.store(code.load(kind, _row_address(code, row) + offset).to(F32), values + row * 4)
-
-
-def _refine(code: StepCode, bins: Value, borders: Value, offset: Value) -> None:
-    with code.loop(0, code.rows) as row:
-        x = code.load(F64, _row_address(code, row) + offset)
-        found = Variable(code.load(I8, bins + row).to(I64))
-        with code.as_long_as(lambda: x > code.load(F64, borders + found.value * 8)):
-            found.value += 1
-            code.store(found.value.to(I8), bins + row)
-
-
-def _settle(code: StepCode, fields: Value, row: Value, bins: Value) -> None:
     def byte(word: int) -> Value:
-        return code.load(I8, fields + 8 * word).splat(bins.lanes)
+        return code.load(I32, fields + 8 * (3 + word)).splat(width // 4).view(kind)
 
-    missing = bins.equals(byte(0)) | bins.equals(byte(1))
-    for side in 0, 1:
-        column = code.scratch + code.load(I64, fields + 8 * (2 + side))
-        code.store(missing.select(byte(4 + side), bins) ^ TOP, column + row)
+    def write(sides: int) -> None:
+        for part, bins in enumerate(found):
+            missing = bins.equals(byte(0))
+            if sides > 1:
+                missing |= bins.equals(byte(1))
+            for side in range(sides):
+                target = code.scratch + columns[side] + row + part * width
+                code.store(missing.select(byte(2 + side), bins), target)
+
+    with code.when(plain.differs(0)):
+        write(1)
+    with code.when(plain.equals(0)):
+        write(2)

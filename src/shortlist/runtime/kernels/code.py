@@ -5,6 +5,7 @@ Addresses are 64-bit integers, and no load or store assumes alignment.
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, TypeAlias
 
 from llvmlite import ir
@@ -80,6 +81,10 @@ class Value:
     def select(self, then: "Value", otherwise: Operand) -> "Value":
         return Value(self.code, self.code.builder.select(self.ir, then.ir, then.like(otherwise).ir))
 
+    def any(self) -> "Value":
+        """Whether a vector of comparisons is true in some lane."""
+        return self.view(ir.IntType(self.lanes)).differs(0)
+
     def minimum(self, other: Operand) -> "Value":
         return (self < other).select(self, other)
 
@@ -115,7 +120,7 @@ class Value:
 
     def pick(self, lanes: Sequence[int], second: "Value | None" = None) -> "Value":
         """The given lanes of this vector followed by `second`."""
-        order = ir.Constant(vector(I32, len(lanes)), list(lanes))
+        order = _vector_constant(vector(I32, len(lanes)), tuple(lanes))
         other = self if second is None else second
         return Value(self.code, self.code.builder.shuffle_vector(self.ir, other.ir, order))
 
@@ -152,15 +157,17 @@ class Code:
         function = ir.Function(self.module, _signature(arguments), name)
         function.attributes.add("nounwind")
         self.builder = ir.IRBuilder(function.append_basic_block())
-        self._opaque: dict[tuple[str, int], Value] = {}
+        self._opaque: dict[tuple[str, object], Value] = {}
         self.arguments = [Value(self, argument) for argument in function.args]
 
-    def constant(self, kind: Type, number: float) -> Value:
+    def constant(self, kind: Type, number: float | tuple[int, ...]) -> Value:
+        """A vector takes one number for all its lanes, or one for each."""
         if isinstance(kind, ir.VectorType):
-            return self.constant(kind.element, number).splat(kind.count)
+            lanes = number if isinstance(number, tuple) else (number,) * kind.count
+            return Value(self, _vector_constant(kind, lanes))
         return Value(self, ir.Constant(kind, number))
 
-    def opaque(self, kind: Type, number: int, register: str) -> Value:
+    def opaque(self, kind: Type, number: int | tuple[int, ...], register: str) -> Value:
         """A constant that the optimiser cannot see, in a register of this inline-assembly class."""
         key = str(kind), number
         if key not in self._opaque:
@@ -241,6 +248,12 @@ def join(parts: Sequence[Value]) -> Value:
         return parts[0]
     first, second = join(parts[: len(parts) // 2]), join(parts[len(parts) // 2 :])
     return first.pick(range(2 * first.lanes), second)
+
+
+@cache
+def _vector_constant(kind: Type, numbers: tuple[float, ...]) -> Any:
+    """llvmlite makes an object of each lane, which would be most of the time spent emitting."""
+    return ir.Constant(kind, list(numbers))
 
 
 def _signature(arguments: int) -> Type:

@@ -55,9 +55,10 @@ def lower(code: Code, triple: str, features: tuple[str, ...]) -> tuple[Any, Any]
     module.verify()
     flags = ",".join(f"+{feature}" for feature in features)
     machine = llvm.Target.from_triple(triple).create_target_machine(features=flags, opt=2, jit=True)
-    # The emitters choose their own instructions, so variables to registers is the only pass needed.
+    # The emitters choose their own instructions, so only variables and dead code need a pass.
     passes = llvm.create_new_module_pass_manager()
     passes.add_sroa_pass()
+    passes.add_aggressive_dce_pass()
     passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
     return module, machine
 

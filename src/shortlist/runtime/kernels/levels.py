@@ -7,6 +7,8 @@ for each level:
 A node costs one load and one blend, which is less than it costs a cursor.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from shortlist.inputs.frame import Array
@@ -21,24 +23,46 @@ _MOST_PIECES = 4
 """Past these, filling out the trees or looking up their borders costs more than is saved."""
 
 
-def levels_step(isa: Isa, nodes: Array, least: int) -> Step | None:
-    """None where the cursor is the better way."""
-    if not isa.most_leaves or (nodes[..., MASK] != -1).any():
-        return None
+@dataclass(frozen=True)
+class Completed:
+    """Trees filled out to one depth. A path's first outcome is its lowest bit."""
+
+    nodes: Array
+    """Shape (trees, paths - 1, fields): level after level, each by the path so far."""
+    leaves: Array
+    """Shape (trees, paths): the leaf at the end of each."""
+
+
+def completed(nodes: Array, most_paths: float) -> Completed | None:
+    """None if the trees are too deep for that many paths."""
     below, tree = children(nodes), np.arange(len(nodes))[:, None]
-    affordable = _MOST_PADDING * (np.count_nonzero(nodes[..., SPLIT]) / len(nodes) + 1)
     places, levels = np.zeros_like(tree), []
     while (places >= 0).any():
-        if 2 * places.shape[1] > min(affordable, _MOST_PIECES * isa.piece):
+        if 2 * places.shape[1] > most_paths:
             return None
         at = np.maximum(places, 0)  # Under a leaf any test will do: both sides lead to that leaf.
         levels.append(nodes[tree, at])
         places = np.hstack([np.where(places < 0, places, below[tree, at, side]) for side in (0, 1)])
-    columns = BINS + BLOCK * np.hstack([level[..., COLUMN] for level in levels]).astype(np.int32)
-    rows = [level[..., BORDER] for level in levels] + np.hsplit(~places, 2)
-    tables = np.hstack([isa.byte_table(row) for row in rows])
+    return Completed(np.hstack(levels), ~places)
+
+
+def mean_leaves(nodes: Array) -> float:
+    return np.count_nonzero(nodes[..., SPLIT]) / len(nodes) + 1
+
+
+def levels_step(isa: Isa, nodes: Array, least: int) -> Step | None:
+    """None where the cursor is the better way."""
+    if not isa.most_leaves or (nodes[..., MASK] != -1).any():
+        return None
+    full = completed(nodes, min(_MOST_PADDING * mean_leaves(nodes), _MOST_PIECES * isa.piece))
+    if full is None:
+        return None
+    depth = full.nodes.shape[1].bit_length()
+    columns = BINS + BLOCK * full.nodes[..., COLUMN].astype(np.int32)
+    borders = np.hsplit(full.nodes[..., BORDER], 2 ** np.arange(1, depth) - 1)
+    tables = np.hstack([isa.byte_table(row) for row in borders + np.hsplit(full.leaves, 2)])
     fields = (aligned(columns), aligned(tables), tables.shape[1], len(nodes))
-    return Step(compiled(_emit, isa, len(levels), features=isa.features), fields, least)
+    return Step(compiled(_emit, isa, depth, features=isa.features), fields, least)
 
 
 def _emit(isa: Isa, depth: int) -> StepCode:

@@ -15,6 +15,7 @@ from shortlist.runtime.kernels.steps import (
     BLOCK,
     COUNT,
     ROWS,
+    SPAN,
     Step,
     StepCode,
     aligned,
@@ -59,7 +60,7 @@ def _emit_stored(isa: Isa) -> StepCode:
         with code.loop(row & -64, row + columns, 64) as line:
             code.prefetch(line)
 
-    with code.when(constant.equals(0) | code.start.equals(0)):
+    with code.when(constant.equals(0) | (code.start < SPAN)):
         with code.loop(0, code.rows) as row:
             index = constant.equals(0).select(code.start + row, 0)
             at = table + code.load(I64, wanted + index * 8) * columns

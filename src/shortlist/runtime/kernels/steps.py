@@ -1,9 +1,15 @@
-"""The loop that runs a program of steps, and the scratch memory that they share.
+"""The loops that run a program of steps, and the scratch memory that they share.
 
     note the address and strides of each array that the call passes
-    for each block of 128 documents:
+    for each span of 512 documents:
+        for each stage that suits a span of this size:
+            stage.function(stage.fields, scratch, first row, rows)
+
+Most stages are made by `in_blocks`, and do the same for their own steps:
+
+    for each block of 128 documents in the span:
         for each step that suits a block of this size:
-            step.function(step.fields, scratch, first row, rows)
+            step.function(step.fields, the block's scratch, first row, rows)
 
 A step's fields are 64-bit words: counts, offsets into the scratch memory and addresses of tables.
 No step checks bounds, so tables are validated before a program is built from them.
@@ -21,6 +27,7 @@ from shortlist.runtime.kernels.headers import DATA, DIMENSIONS, ITEMS, STRIDES
 from shortlist.runtime.kernels.jit import Function, address, compiled
 
 BLOCK = 128
+SPAN = 4 * BLOCK
 GROUP = 128
 """The most trees whose leaves are found and summed together."""
 QUAD = 4
@@ -34,8 +41,8 @@ COUNT, ARGUMENTS = 0, 64
 ROWS = ARGUMENTS + 16 * ARGUMENT
 """The address of each document's row in the table being read."""
 VALUES = ROWS + 8 * BLOCK
-"""Four features as float32, a feature after another."""
-LEAVES = VALUES + 16 * BLOCK
+"""Up to eight features as float32, a feature after another."""
+LEAVES = VALUES + 32 * BLOCK
 """Each tree's leaf for each document, as three planes of bytes, lowest first."""
 LEAF_PLANE = GROUP * BLOCK
 BINS = LEAVES + 3 * LEAF_PLANE
@@ -48,11 +55,11 @@ _HEAD = 3
 @dataclass(frozen=True)
 class Step:
     function: Function
-    fields: Sequence[int | Array]
-    """An array stands for its address."""
+    fields: "Sequence[int | Array | StepList]"
+    """An array or a list of steps stands for its address."""
     least: int = 1
-    most: int = BLOCK
-    """The step runs for blocks of `least` to `most` documents."""
+    most: int = SPAN
+    """The step runs for blocks, or spans, of `least` to `most` documents."""
 
 
 class StepCode(Code):
@@ -75,22 +82,40 @@ class _Scratch(threading.local):
     size = address = 0
 
     def reserve(self, size: int) -> None:
-        self._memory = aligned(np.zeros(size, np.uint8))
-        self.size, self.address = size, address(self._memory)
+        self._memory = np.zeros(size + 128, np.uint8)  # Pages that no call touches cost nothing.
+        self.size, self.address = size, address(self._memory) + 63 & -64
 
 
 _scratch = _Scratch()
 
 
-class Program:
-    def __init__(self, steps: Sequence[Step], scratch_size: int) -> None:
-        self._steps, self._size = steps, scratch_size  # The steps keep their tables alive.
-        # A row for each step, and a last one of zeros.
+class StepList:
+    """Steps as native code reads them: a row of words for each, and a last one of zeros."""
+
+    def __init__(self, steps: Sequence[Step]) -> None:
+        self._steps = steps  # They keep their tables alive.
         self._words = np.zeros((len(steps) + 1, _WORDS), np.int64)
         for words, step in zip(self._words, steps, strict=False):
-            fields = [address(f) if isinstance(f, np.ndarray) else f for f in step.fields]
+            fields = list(map(_word, step.fields))
             words[: _HEAD + len(fields)] = (step.function.address, step.least, step.most, *fields)
-        self._first, self._run = address(self._words), compiled(_emit_run).call
+        self.address = address(self._words)
+
+
+def _word(field: int | Array | StepList) -> int:
+    if isinstance(field, StepList):
+        return field.address
+    return address(field) if isinstance(field, np.ndarray) else field
+
+
+def in_blocks(steps: Sequence[Step], stride: int = 0, least: int = 1, most: int = SPAN) -> Step:
+    """A stage. Each block's scratch memory starts `stride` bytes after that of the one before."""
+    return Step(compiled(_emit_blocks), (StepList(steps), stride), least, most)
+
+
+class Program:
+    def __init__(self, stages: Sequence[Step], scratch_size: int) -> None:
+        self._stages, self._size = StepList(stages), scratch_size
+        self._first, self._run = self._stages.address, compiled(_emit_run).call
 
     def run(self, rows: int, *arrays: Array) -> None:
         """The arrays must be ndarrays of at least one dimension, as the steps expect them."""
@@ -117,14 +142,31 @@ def _emit_run() -> Code:
         strides, last = code.load(I64, array + STRIDES), code.load(I32, array + DIMENSIONS) - 1
         for at, field in enumerate((array + DATA, strides, strides + last.to(I64) * 8)):
             code.store(code.load(I64, field), noted + (ARGUMENTS + 8 * at))
-    with code.loop(0, count, BLOCK) as start:
-        rows, step = (count - start).minimum(BLOCK), Variable(steps)
-        with code.as_long_as(lambda: code.load(I64, step.value).differs(0)):
-            function, least, most = code.words(step.value, _HEAD)
-            with code.when((rows + 1 > least) & (rows - 1 < most)):
-                code.call(function, step.value + 8 * _HEAD, scratch, start, rows)
-            step.value += 8 * _WORDS
+    with code.loop(0, count, SPAN) as start:
+        _call_each(steps, scratch, start, (count - start).minimum(SPAN))
     return code
+
+
+def _emit_blocks() -> Code:
+    code = StepCode("blocks")
+    steps, stride = code.fields(2)
+    own, noted = Variable(code.scratch), vector(I8, 64)
+    with code.loop(0, code.rows, BLOCK) as first:
+        with code.when(code.start.equals(0) & own.value.differs(code.scratch)):
+            for at in range(0, ROWS, 64):
+                code.store(code.load(noted, code.scratch + at), own.value + at)
+        _call_each(steps, own.value, code.start + first, (code.rows - first).minimum(BLOCK))
+        own.value += stride
+    return code
+
+
+def _call_each(steps: Value, scratch: Value, start: Value, rows: Value) -> None:
+    code, step = steps.code, Variable(steps)
+    with code.as_long_as(lambda: code.load(I64, step.value).differs(0)):
+        function, least, most = code.words(step.value, _HEAD)
+        with code.when((rows + 1 > least) & (rows - 1 < most)):
+            code.call(function, step.value + 8 * _HEAD, scratch, start, rows)
+        step.value += 8 * _WORDS
 
 
 def begin_step(sums: int, bias: Array) -> Step:

@@ -1,7 +1,8 @@
 """Adds up the leaves that a group of trees reached.
 
-Leaves are integers of up to four 7-bit planes. Their sum is exact, so it is the same whichever way
-it is taken: by vector shuffles of the planes, or by scalar loads. Then, in float64,
+Leaves are integers of up to 28 bits, cut into planes of 7 or, where that saves a plane, of 8.
+Their sum is exact, so it is the same whichever way it is taken: by vector shuffles of the planes,
+or by scalar loads. Then, in float64,
 
     score += (sum - offset) * unit
 """
@@ -30,6 +31,8 @@ from shortlist.runtime.kernels.steps import (
 PLANE_BITS = 7
 """One short of a byte, so that the planes of two trees add up before they are widened."""
 MOST_PLANES = 4
+WHOLE_BYTES = 24
+"""Leaves of this many bits take three planes of 8."""
 
 
 @dataclass(frozen=True)
@@ -60,27 +63,27 @@ class LinearLeaves:
 def summing_steps(isa: Isa, sums: int, layer: Layer, nodes: Array | None = None) -> list[Step]:
     """Given oblivious `nodes`, the shuffles find their own leaves and keep them in registers."""
     trees, leaves = layer.leaves.shape
-    common = (
-        trees,
-        sums + 8 * BLOCK * layer.output,
-        np.array([layer.offset, layer.unit], np.float64),
-    )
     loads = compiled(_emit_loads, index_bytes(leaves))
-    by_loads = (np.ascontiguousarray(layer.leaves), *common, 4 * leaves)
+    by_loads = (np.ascontiguousarray(layer.leaves), trees, *_target(sums, layer), 4 * leaves)
     if leaves > isa.most_leaves:
         return [Step(loads, by_loads)]
-    padded = isa.table_size(leaves)
-    shape, table = (None, 0) if nodes is None else Oblivious.of(nodes)
-    shuffles = compiled(_emit_shuffles, isa, padded, layer.planes, shape, features=isa.features)
+    # Whole bytes take more adding up, which pays if a plane takes several shuffles.
+    fits = layer.planes == MOST_PLANES and layer.leaves.max() < 1 << WHOLE_BYTES
+    bytewise = fits and leaves > isa.piece
+    planes, bits = (WHOLE_BYTES // 8, 8) if bytewise else (layer.planes, PLANE_BITS)
+    cut = np.stack([layer.leaves >> bits * plane for plane in range(planes)], axis=1)
+    tables = aligned(isa.byte_table(cut & (1 << bits) - 1))
+    shape, tests = (None, 0) if nodes is None else Oblivious.of(nodes)
+    variant = isa, tables.shape[2], planes, bits, shape
+    shuffles = compiled(_emit_shuffles, *variant, features=isa.features)
     # A shuffle costs about as much as a scalar load, whatever the number of documents.
-    few = min(layer.planes * (padded // isa.piece + 1) // 2, isa.width // 2)
-    by_shuffles = (_planes(isa, layer), *common, table)
+    few = min(planes * (tables.shape[2] // isa.piece + 1) // 2, isa.width // 2)
+    by_shuffles = (tables, trees, *_target(sums, layer), tests)
     return [Step(loads, by_loads, most=few), Step(shuffles, by_shuffles, least=few + 1)]
 
 
-def _planes(isa: Isa, layer: Layer) -> Array:
-    planes = [layer.leaves >> PLANE_BITS * plane for plane in range(layer.planes)]
-    return aligned(isa.byte_table(np.stack(planes, axis=1) & (1 << PLANE_BITS) - 1))
+def _target(sums: int, layer: Layer) -> tuple[int, Array]:
+    return sums + 8 * BLOCK * layer.output, np.array([layer.offset, layer.unit], np.float64)
 
 
 def _add_to_scores(code: StepCode, total: Value, row: Value) -> None:
@@ -92,7 +95,9 @@ def _add_to_scores(code: StepCode, total: Value, row: Value) -> None:
     code.store(code.load(total.type, target) + (total - offset) * unit, target)
 
 
-def _emit_shuffles(isa: Isa, leaves: int, planes: int, shape: Oblivious | None) -> StepCode:
+def _emit_shuffles(
+    isa: Isa, leaves: int, planes: int, bits: int, shape: Oblivious | None
+) -> StepCode:
     code = StepCode("shuffles" if shape is None else "oblivious")
     tables, trees, _, _, nodes = code.fields(5)
     octets, words = vector(I8, isa.width), vector(I16, isa.width // 2)
@@ -119,30 +124,28 @@ def _emit_shuffles(isa: Isa, leaves: int, planes: int, shape: Oblivious | None) 
                     isa.look_up(table + (one * planes + plane) * leaves, leaves, found[one][at])
                     for one in (0, 1)
                 )
-                pair = (first + second).view(words)
-                both.value += pair
-                high.value += pair >> 8
+                for found_bytes in (first, second) if bits == 8 else (first + second,):
+                    both.value += found_bytes.view(words)
+                    high.value += found_bytes.view(words) >> 8
         order = [lane // 2 + lane % 2 * words.count for lane in range(isa.width)]
         for (at, plane), (both, high) in totals.items():
             by_row = (both.value - (high.value << 8)).pick(order, high.value)
             code.store(by_row, code.scratch + row * 2 + (VALUES + 2 * (plane * BLOCK + at)))
-    _join_planes(code, planes)
+    _join_planes(code, planes, bits, isa.width // 4)
     return code
 
 
-def _join_planes(code: StepCode, planes: int) -> None:
-    with code.loop(0, code.rows, 8) as row:
-        at = code.scratch + row * 2
-        parts = [
-            code.load(vector(I16, 8), at + (VALUES + 2 * BLOCK * p)).to(I32) for p in range(planes)
-        ]
-        # A plane's sum has 14 bits, so three planes fit in 32.
+def _join_planes(code: StepCode, planes: int, bits: int, lanes: int) -> None:
+    with code.loop(0, code.rows, lanes) as row:
+        first, kind = code.scratch + row * 2, vector(I16, lanes)
+        parts = [code.load(kind, first + (VALUES + 2 * BLOCK * p)).to(I32) for p in range(planes)]
+        # The sum of three planes has at most 31 bits.
         low = parts[0]
         for plane, part in enumerate(parts[1:3], 1):
-            low += part << PLANE_BITS * plane
+            low += part << bits * plane
         total = low.to(F64)
         if planes == MOST_PLANES:
-            total += parts[3].to(F64) * float(1 << 3 * PLANE_BITS)
+            total += parts[3].to(F64) * float(1 << 3 * bits)
         _add_to_scores(code, total, row)
 
 

@@ -13,7 +13,7 @@ from shortlist.runtime.bundle import Bundle
 from shortlist.runtime.engine import Batch, StoredScope
 from shortlist.runtime.health import CategorySurvey
 from shortlist.runtime.kernels.isa import chosen
-from shortlist.runtime.kernels.steps import BLOCK, Program
+from shortlist.runtime.kernels.steps import BLOCK, Program, in_blocks
 from shortlist.runtime.structures import has_structure, read_structure
 from shortlist.runtime.trees.features import Features, Feed, stored_feeds
 from shortlist.runtime.trees.kernel import Kernel
@@ -47,14 +47,25 @@ class TreeEngine:
         self.kernel = Kernel(tables, chosen())
         self._features = Features(bundle.schema, tables)
         self._outputs, self._untransformed = len(tables.bias), tables.transform == Transform()
+        self._matrix_programs: dict[Hashable, Program] = {}
         self._plans: dict[Hashable, _Plan] = {}
 
     def run(self, batch: Batch) -> Array:
         rows, outputs = batch.rows, self._outputs
         scores = self._run("score", batch, np.empty(rows if outputs == 1 else (rows, outputs)))
-        if batch.raw or self._untransformed:
-            return scores
-        return predict(self._tables.transform, scores.reshape(rows, outputs)).reshape(scores.shape)
+        return scores if batch.raw or self._untransformed else self._predicted(scores)
+
+    def score_matrix(self, matrix: Array) -> Array | None:
+        """What `run` gives for a bare matrix of every input, or None if it must go through `run`.
+
+        After a kernel, Python runs from cold caches, so the usual way is a sixth of such a call.
+        """
+        program = self._matrix_programs.get((matrix.dtype, matrix.shape[1:]))
+        if program is None or not (rows := len(matrix)):
+            return None
+        scores = np.empty(rows if self._outputs == 1 else (rows, self._outputs))
+        program.run(rows, scores, matrix)
+        return scores if self._untransformed else self._predicted(scores)
 
     def explain(self, batch: Batch) -> Array:
         """SHAP values of the raw scores. The first call prepares the tables that it needs."""
@@ -81,12 +92,12 @@ class TreeEngine:
         return tensors
 
     def kernels(self, rows: int) -> set[str]:
-        """Which of "oblivious", "levels", "cursor", "walk" and "linear" so many rows use."""
+        """The ways in which so many rows find their leaves, such as "cursor" or "walk"."""
         return self.kernel.names(rows)
 
     def describe(self) -> dict[str, str]:
         tables, refusal = self._tables, self._weighted.refusal
-        ways = ", ".join(sorted(self.kernels(BLOCK))) or "constant"
+        ways = ", ".join(sorted(self.kernels(BLOCK) | self.kernel.sliced_names())) or "constant"
         return {
             **tables.notes,
             "prediction": tables.transform.function.replace("_", " "),
@@ -94,6 +105,9 @@ class TreeEngine:
             "explanations": f"none, because {refusal}" if refusal else "exact SHAP values",
             "error bound": f"{tables.error_bound:.1e} on a raw score",
         }
+
+    def _predicted(self, raw: Array) -> Array:
+        return predict(self._tables.transform, raw.reshape(len(raw), -1)).reshape(raw.shape)
 
     def _run(self, task: _Task, batch: Batch, result: Array) -> Array:
         candidates, context = batch.candidates, batch.context
@@ -110,6 +124,9 @@ class TreeEngine:
             if len(self._plans) >= PLANS:
                 self._plans = {}
             plan = self._plans[key] = self._plan(task, batch)
+            if task == "score" and self._is_bare_matrix(batch, plan):
+                assert candidates.matrix is not None
+                self._matrix_programs[candidates.matrix.dtype, (self._inputs,)] = plan.program
         plan.program.run(batch.rows, result, *[feed(batch) for feed in plan.feeds])
         return result
 
@@ -120,14 +137,27 @@ class TreeEngine:
         if task == "item" or task == "user":
             return _Plan(self.kernel.encoding(task, matrices), matrix_feeds)
         feeds: list[Feed] = [features.keys] * bool(features.coded)
-        feeds += [features.values] * bool(features.linear)
+        feeds += [features.values_feed(batch)] if features.linear else []
         stored = [scope for scope in self._tables.stored if scope in batch.binding.stored]
         for scope in stored:
             feeds += stored_feeds(scope, self._tables.stored[scope][1])
         if task == "score":
             return _Plan(self.kernel.scoring(stored, matrices), feeds + matrix_feeds)
         steps = self.kernel.binning(stored, matrices) + self._explainer.steps
-        return _Plan(Program(steps, self._explainer.size), feeds + matrix_feeds)
+        return _Plan(Program([in_blocks(steps)], self._explainer.size), feeds + matrix_feeds)
+
+    def _is_bare_matrix(self, batch: Batch, plan: _Plan) -> bool:
+        """Whether the program takes only a matrix of every input as it is, and never gives NaN."""
+        matrix, tables = batch.candidates.matrix, self._tables
+        return (
+            batch.candidates.names is None
+            and matrix is not None
+            and matrix.dtype.char in "fd"
+            and matrix.shape[1] == self._inputs
+            and len(plan.feeds) == 1
+            and not (tables.codings or tables.linear_inputs)
+            and bool(np.isfinite(tables.bias).all())
+        )
 
     @cached_property
     def _weighted(self) -> WeightedForest:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from operator import attrgetter
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -83,6 +83,17 @@ class Features:
         """A column per input of the linear leaves."""
         rows = self._gather(batch, "values", self.linear, indices, self._numbers, _FLOATS)
         return np.ascontiguousarray(rows.T)
+
+    def values_feed(self, batch: Batch) -> Feed:
+        """`values` for every batch laid out alike, in one step if they are all in its matrix."""
+        in_matrix, places = batch.candidates.matrix_columns(), batch.binding.candidates
+        positions = [places.get(self._inputs[index].name, -1) for index in self.linear]
+        if self._coders.keys() & self.linear or not in_matrix.keys() >= set(positions):
+            return self.values
+        columns = np.array([in_matrix[position] for position in positions])
+        return lambda batch: np.take(cast(Array, batch.candidates.matrix), columns, 1).astype(
+            _FLOATS
+        )
 
     def survey(self, batch: Batch, index: int) -> CategorySurvey:
         survey = self._coders[index].survey(*self._column(batch, index))

@@ -1,29 +1,32 @@
 """Arranges a forest's tables into programs of native steps."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 
 from shortlist.runtime.engine import StoredScope
-from shortlist.runtime.kernels import indexing
 from shortlist.runtime.kernels.binning import FloatMatrix, binning_step
 from shortlist.runtime.kernels.direct import NUMBER_BYTES, direct_steps
 from shortlist.runtime.kernels.isa import Isa
-from shortlist.runtime.kernels.levels import levels_step
 from shortlist.runtime.kernels.lookups import CHUNK, lookup_step, stored_step
+from shortlist.runtime.kernels.sliced.outcomes import Outcomes
 from shortlist.runtime.kernels.steps import (
     ARGUMENT,
     ARGUMENTS,
     BINS,
     BLOCK,
+    SPAN,
     Program,
     Step,
     begin_step,
     export_step,
+    in_blocks,
 )
-from shortlist.runtime.kernels.summing import linear_step, summing_steps
-from shortlist.runtime.trees.tables import Group, Tables
+from shortlist.runtime.trees.groups import GroupSteps, suits_slices
+from shortlist.runtime.trees.tables import Tables
 
+BY_GROUPS = 2 * BLOCK + 1
+"""The fewest documents in a span for which all of it goes through one group after another."""
 _WAYS = {"oblivious", "levels", "cursor", "walk", "linear"}
 
 
@@ -63,16 +66,24 @@ class Kernel:
         self._lookups: list[Step] = []
         for index, lookup in enumerate(tables.lookups):
             self._lookups += direct.get(index) or [lookup_step(isa, keys, lookup)]
-        self._scoring = [begin_step(self._sums, tables.bias)]
+        self._begin = begin_step(self._sums, tables.bias)
+        self._export = export_step(ARGUMENTS, self._sums, outputs, outputs, 8)
+        self._groups = GroupSteps(isa, self._sums, linear)
+        self._scoring = [step for group in tables.groups for step in self._groups.for_block(group)]
+        suitable = [group.nodes for group in tables.groups if suits_slices(group)]
+        self._blocks_size = SPAN // BLOCK * self.size
+        self._outcomes = Outcomes.of(suitable, tables.columns, self.size, self._blocks_size)
+        self._stages = [self._outcomes.step(isa)] if self._outcomes else []
         for group in tables.groups:
-            self._scoring += self._leaves(group)
-            if group.linear is not None:
-                self._scoring.append(linear_step(self._sums, linear, group.linear))
-        self._scoring.append(export_step(ARGUMENTS, self._sums, outputs, outputs, 8))
+            self._stages += self._groups.for_span(group, self._outcomes, self.size)
 
     def scoring(self, stored: Sequence[StoredScope], matrices: Sequence[Matrix]) -> Program:
         """The result is float64, a row of raw scores per document."""
-        return Program([*self.binning(stored, matrices), *self._scoring], self.size)
+        first, last = [*self.binning(stored, matrices), self._begin], [self._export]
+        for_few = in_blocks(first + self._scoring + last, most=BY_GROUPS - 1)
+        for_many = in_blocks(first, self.size), *self._stages, in_blocks(last, self.size)
+        stages = [for_few, *(replace(stage, least=BY_GROUPS) for stage in for_many)]
+        return Program(stages, self._blocks_size + (self._outcomes.size if self._outcomes else 0))
 
     def binning(self, stored: Sequence[StoredScope], matrices: Sequence[Matrix]) -> list[Step]:
         """The steps that fill every column of bins."""
@@ -88,12 +99,18 @@ class Kernel:
         """Takes only the result, which is the scope's bins, and the matrices."""
         first, columns = self._tables.stored[scope]
         export = export_step(ARGUMENTS, BINS + BLOCK * first, columns, columns, 1)
-        return Program([*self._searches(matrices, ARGUMENTS + ARGUMENT), export], self.size)
+        return Program(
+            [in_blocks([*self._searches(matrices, ARGUMENTS + ARGUMENT), export])], self.size
+        )
 
     def names(self, rows: int) -> set[str]:
-        """The ways in which a call of this many documents finds and scores leaves."""
+        """The ways in which a block of this many documents finds and scores leaves."""
         size = min(rows, BLOCK)
         return {s.function.name for s in self._scoring if s.least <= size <= s.most} & _WAYS
+
+    def sliced_names(self) -> set[str]:
+        """The ways in which a span of many documents finds leaves instead."""
+        return {s.function.name for s in self._stages if s.function.name.startswith("sliced")}
 
     def _searches(self, matrices: Sequence[Matrix], first: int) -> list[Step]:
         steps, tables = [], self._tables
@@ -106,31 +123,3 @@ class Kernel:
             if searches:
                 steps.append(binning_step(self.isa, source, searches))
         return steps
-
-    def _leaves(self, group: Group) -> list[Step]:
-        """Finds the leaves and adds them up."""
-        isa, layers = self.isa, group.layers
-        # One loop can do both if it covers the whole block, and nothing else needs the leaves.
-        whole = isa.width * isa.unroll == BLOCK and len(layers) == 1 and group.linear is None
-        if group.oblivious and whole and group.leaves <= isa.piece:
-            loads, *shuffles = summing_steps(isa, self._sums, layers[0], group.nodes)
-            return [indexing.oblivious_step(isa, group.nodes, loads.most), loads, *shuffles]
-        sums = [step for layer in layers for step in summing_steps(isa, self._sums, layer)]
-        return self._indexing(group) + sums
-
-    def _indexing(self, group: Group) -> list[Step]:
-        if group.oblivious:
-            return [indexing.oblivious_step(self.isa, group.nodes, BLOCK)]
-        walked = self._walked(group)
-        steps = [indexing.walk_step(group.nodes, group.leaves, walked)] if walked else []
-        if walked == BLOCK:
-            return steps
-        if levels := levels_step(self.isa, group.nodes, walked + 1):
-            return [*steps, levels]
-        return steps + indexing.cursor_steps(self.isa, group.nodes, walked + 1)
-
-    def _walked(self, group: Group) -> int:
-        """Up to how many documents a walk each costs less than one visit to every node."""
-        if group.leaves > indexing.CURSOR_LEAVES:
-            return BLOCK
-        return group.leaves // (3 * group.leaves.bit_length())

@@ -5,7 +5,7 @@ from functools import reduce
 from operator import xor
 
 from shortlist.inputs.frame import Array
-from shortlist.runtime.kernels.code import I8, I32, Value, join, vector
+from shortlist.runtime.kernels.code import I8, I16, I32, Value, join, vector
 from shortlist.runtime.kernels.isa.generic import Isa
 
 BYTES, WORDS = vector(I8, 32), vector(I32, 8)
@@ -22,6 +22,14 @@ class Avx2(Isa):
         return table.code.intrinsic(
             "llvm.x86.avx2.permd", WORDS, table.code.load(WORDS, table), index
         )
+
+    def low_bytes(self, words: Sequence[Value]) -> Value:
+        code, halves = words[0].code, vector(I16, 16)
+        pairs = [
+            code.intrinsic("llvm.x86.avx2.packssdw", halves, *words[at : at + 2]) for at in (0, 2)
+        ]
+        packed = code.intrinsic("llvm.x86.avx2.packsswb", BYTES, *pairs)
+        return packed.view(WORDS).pick([0, 4, 1, 5, 2, 6, 3, 7]).view(BYTES)
 
     def pack(self, masks: Sequence[Value]) -> Value:
         # Averaging with 0 or 255 shifts a byte right and sets its top bit, in one instruction.

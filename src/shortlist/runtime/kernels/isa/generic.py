@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from shortlist.inputs.frame import Array
-from shortlist.runtime.kernels.code import I8, I32, I64, Value, vector
+from shortlist.runtime.kernels.code import I8, I32, I64, Value, join, vector
 
 
 class Isa:
@@ -16,6 +16,8 @@ class Isa:
     unroll = 1
     """Vectors of documents that share one load of a leaf table."""
 
+    panel = 4
+    """Columns of floats that are transposed together."""
     fanout = 16
     """The most 32-bit entries among which `permute` chooses."""
     index_unit, index_base = 1, 0
@@ -31,6 +33,10 @@ class Isa:
         code = table.code
         places = (table + index.lane(lane).to(I64) * 4 for lane in range(index.lanes))
         return code.assemble([code.load(I32, place) for place in places])
+
+    def low_bytes(self, words: Sequence[Value]) -> Value:
+        """Four vectors of 32-bit lanes as one of bytes. Each lane holds a signed byte's value."""
+        return join(words).view(vector(I8, 4 * self.width)).pick(range(0, 4 * self.width, 4))
 
     def add_where(self, mask: Value, values: Value, amount: int) -> Value:
         if amount == 1:

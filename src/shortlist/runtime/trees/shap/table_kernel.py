@@ -24,6 +24,7 @@ from shortlist.runtime.kernels.steps import (
     aligned,
     begin_step,
     export_step,
+    in_blocks,
 )
 from shortlist.runtime.kernels.transpose import transpose
 from shortlist.runtime.trees.shap.path_kernel import COLUMN_BYTES, path_step, work_size
@@ -70,7 +71,9 @@ def _tabulate(isa: Isa, alike: WeightedTrees) -> tuple[Array, float]:
         export_step(ARGUMENTS, sums, columns, columns, 8),
     ]
     table = np.empty((leaves, trees, width))
-    Program(steps, work + work_size(paths)).run(leaves, table, outcomes, np.arange(leaves))
+    Program([in_blocks(steps)], work + work_size(paths)).run(
+        leaves, table, outcomes, np.arange(leaves)
+    )
     return aligned(table.swapaxes(0, 1)), paths.expected
 
 

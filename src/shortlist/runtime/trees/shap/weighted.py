@@ -32,7 +32,7 @@ class WeightedTrees:
 
 
 @dataclass(frozen=True)
-class Term:
+class LinearTerm:
     """`coefficient * x` of a linear model, or `missing` where x is NaN."""
 
     output: int
@@ -51,7 +51,7 @@ class WeightedForest:
     players: tuple[tuple[int, ...], ...] = ()
     """The inputs of each, which share its value equally."""
     trees: tuple[WeightedTrees, ...] = ()
-    terms: tuple[Term, ...] = ()
+    terms: tuple[LinearTerm, ...] = ()
     refusal: str = ""
     """Why the model cannot be explained, if it cannot."""
 
