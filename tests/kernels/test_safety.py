@@ -16,6 +16,7 @@ from shortlist.compiler.trees.compile import compile_forest
 from shortlist.errors import ModelError, ShortlistError
 from shortlist.runtime.kernels import headers
 from shortlist.runtime.kernels.isa import available
+from shortlist.runtime.trees.settings import Transform
 from tests.support.forests import RECIPES, random_forest
 
 PAGES = 16 * mmap.PAGESIZE
@@ -107,3 +108,14 @@ def test_an_unexpected_layout_of_arrays_is_refused(field, monkeypatch):
     monkeypatch.setattr(headers, field, getattr(headers, field) + 8)
     with pytest.raises(ShortlistError, match="cannot find the data of numpy"):
         headers.check_headers()
+
+
+def test_the_short_way_takes_only_matrices_that_the_usual_way_has_taken():
+    forest = replace(random_forest(0, 8, depths=[4], outputs=2), transform=Transform("softmax"))
+    model, x = Model(compile_forest(forest, Roles())), np.random.default_rng(0).normal(size=(9, 7))
+    assert model.engine.score_matrix(x) is None
+    expected = model.score(x, raw=False)
+    np.testing.assert_array_equal(model.engine.score_matrix(x[::-1]), expected[::-1])
+    model.score(x.astype(int), raw=False)
+    for other in x[:0], x[0], x[:, :6], x[None], x.astype(int), x.astype(">f8"), x.astype("f4"):
+        assert model.engine.score_matrix(other) is None
