@@ -47,7 +47,7 @@ TimeFormat = Annotated[
 TimeZone = Annotated[
     str, Option(metavar="NAME", help="The zone of times that name none, such as Europe/Paris.")
 ]
-_TimeUnit = Annotated[
+TimeUnit = Annotated[
     Literal["s", "ms", "us", "ns"] | None,
     Option(help="The unit of times that are numbers. By default their size tells it."),
 ]
@@ -66,7 +66,7 @@ _ANY_TABLE: OptionGroup = {
 MODEL_INPUTS: OptionGroup = {"cd": (Description, None), "index_base": (IndexBase, None)}
 """For a file whose rows a model scores."""
 TIMES: OptionGroup = {
-    "time_unit": (_TimeUnit, None),
+    "time_unit": (TimeUnit, None),
     "time_format": (TimeFormat, None),
     "time_zone": (TimeZone, "UTC"),
 }

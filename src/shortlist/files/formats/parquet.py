@@ -66,7 +66,7 @@ def _footer(path: Path, version: tuple[int, ...]) -> Arrow:
 
 def _step(rows: int, size: int) -> int:
     """The rows in a chunk."""
-    return max(1, min(MOST_ROWS, 3 * chunk_bytes() // 2 * rows // max(size, 1)))
+    return max(1, min(MOST_ROWS, chunk_bytes() * rows // max(size, 1)))
 
 
 @dataclass(frozen=True)
