@@ -7,6 +7,7 @@ import secrets
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from importlib import import_module
 from typing import Any
 from unittest.mock import patch
 
@@ -31,11 +32,19 @@ _opened: dict[str, Any] = {}
 
 @contextmanager
 def ray_mapper(address: str) -> Iterator[Mapper]:
-    """On the cluster at `address`, or on one started for the occasion if that is "local"."""
+    with ray_session(address) as ray:
+        import_module("ray.data").DataContext.get_current().execution_options.preserve_order = True
+        logging.getLogger("ray.data").setLevel(logging.ERROR)
+        yield partial(_map, ray)
+
+
+@contextmanager
+def ray_session(address: str) -> Iterator[Any]:
+    """The `ray` module, connected to `address` or, if that is "local", to a new cluster."""
     here = address == "local" or address.startswith(("127.0.0.1:", "localhost:"))
     with patch.dict(os.environ, _QUIET | (_LOOPBACK if here else {})), ExitStack() as stack:
         try:
-            import ray.data
+            import ray
         except ImportError:
             raise InputError("--ray needs Ray; install shortlist[ray]") from None
         if ray.is_initialized():
@@ -45,10 +54,8 @@ def ray_mapper(address: str) -> Iterator[Mapper]:
             stack.enter_context(patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
         stack.callback(ray.shutdown)
         _connect(ray, address)
-        ray.data.DataContext.get_current().execution_options.preserve_order = True
-        logging.getLogger("ray.data").setLevel(logging.ERROR)
         try:
-            yield partial(_map, ray)
+            yield ray
         except ray.exceptions.RayError as error:
             raise UnavailableError(f"the Ray job failed: {str(error)[-500:]}") from error
 

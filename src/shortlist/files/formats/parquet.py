@@ -14,7 +14,6 @@ from shortlist.errors import InputError
 from shortlist.files.chunks import Chunk, Loader, OpenFile, Types, reading
 from shortlist.files.parallel import chunk_bytes
 from shortlist.inputs.frame import Arrow
-from shortlist.system.cores import usable_cores
 
 MOST_ROWS = 1 << 16
 _LARGE_GROUP_BYTES = 1 << 28
@@ -94,9 +93,7 @@ class _RowGroup:
             if file.metadata.row_group(self.index).total_byte_size > _LARGE_GROUP_BYTES:
                 # The last group's pages and dictionaries would otherwise stay beside this one's.
                 pa.default_memory_pool().release_unused()
-            # With two cores the other one is busy scoring, and more threads only add their heaps.
-            spread = usable_cores() > 2
-            for data in file.iter_batches(self.step, [self.index], list(types), spread):
+            for data in file.iter_batches(self.step, [self.index], list(types)):
                 rows = range(first, first := first + data.num_rows)
                 # Arrow takes the name "a.b" also for the field b of a struct a.
                 data = data if data.num_columns == len(types) else data.select(list(types))
