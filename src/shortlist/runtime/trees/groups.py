@@ -33,11 +33,13 @@ class GroupSteps:
             return [indexing.oblivious_step(isa, group.nodes, loads.most), loads, *shuffles]
         return self._indexing(group) + self._summing(group)
 
-    def for_span(self, group: Group, outcomes: Outcomes | None, stride: int) -> list[Step]:
+    def for_span(
+        self, group: Group, for_block: list[Step], outcomes: Outcomes | None, stride: int
+    ) -> list[Step]:
         """Stages that read the group's tables once for the whole span, by slices if they suit."""
         found = self._by_slices(group, outcomes) if outcomes and suits_slices(group) else None
         if found is None:
-            return [in_blocks(self.for_block(group), stride)]
+            return [in_blocks(for_block, stride)]
         finding, reordered = found
         return [finding, in_blocks(self._summing(reordered), stride)]
 

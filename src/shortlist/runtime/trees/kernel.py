@@ -68,14 +68,15 @@ class Kernel:
             self._lookups += direct.get(index) or [lookup_step(isa, keys, lookup)]
         self._begin = begin_step(self._sums, tables.bias)
         self._export = export_step(ARGUMENTS, self._sums, outputs, outputs, 8)
-        self._groups = GroupSteps(isa, self._sums, linear)
-        self._scoring = [step for group in tables.groups for step in self._groups.for_block(group)]
         suitable = [group.nodes for group in tables.groups if suits_slices(group)]
         self._blocks_size = SPAN // BLOCK * self.size
         self._outcomes = Outcomes.of(suitable, tables.columns, self.size, self._blocks_size)
         self._stages = [self._outcomes.step(isa)] if self._outcomes else []
+        self._scoring: list[Step] = []
+        chooser = GroupSteps(isa, self._sums, linear)
         for group in tables.groups:
-            self._stages += self._groups.for_span(group, self._outcomes, self.size)
+            self._scoring += (steps := chooser.for_block(group))
+            self._stages += chooser.for_span(group, steps, self._outcomes, self.size)
 
     def scoring(self, stored: Sequence[StoredScope], matrices: Sequence[Matrix]) -> Program:
         """The result is float64, a row of raw scores per document."""
