@@ -11,10 +11,9 @@ stages:
       --out build/dvc/search/bundle --report build/dvc/search
     deps:
       - ${search.data}
-      - models/provenance.py
-      - models/settings.py
       - models/search/generate.py
       - models/search/judgements.py
+      - models/search/parallel.py
       - models/search/params.py
       - models/search/report.py
       - models/search/tradeoff.py
@@ -42,7 +41,6 @@ stages:
       --out build/dvc/feed/rows
     deps:
       - ${feed.data}
-      - models/settings.py
       - models/feed/dataset.py
       - models/feed/features.toml
       - models/feed/generate.py
@@ -57,14 +55,13 @@ stages:
     cmd: python models/feed/train.py --rows build/dvc/feed/rows --out build/dvc/feed/run
     deps:
       - build/dvc/feed/rows
-      - models/provenance.py
-      - models/settings.py
       - models/feed/checkpoint.py
       - models/feed/counts.py
       - models/feed/dataset.py
       - models/feed/hashing.py
       - models/feed/learner.py
       - models/feed/networks.py
+      - models/feed/parallel.py
       - models/feed/params.py
       - models/feed/train.py
     params:
@@ -79,7 +76,6 @@ stages:
     deps:
       - build/dvc/feed/rows
       - build/dvc/feed/run/checkpoint.pt
-      - models/settings.py
       - models/feed/checkpoint.py
       - models/feed/counts.py
       - models/feed/dataset.py

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from models.feed.dataset import SENT, TASKS, Dataset
-from models.feed.networks import ITEM_FIELDS, SESSIONS
-from models.feed.params import Params
+from .dataset import SENT, TASKS, Dataset
+from .networks import ITEM_FIELDS, SESSIONS
+from .params import Params
 
 PRIOR_VIEWS = 20
 

@@ -1,17 +1,20 @@
 """Both networks, with all that is needed to go on training them."""
 
 import pickle
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import torch
 
-from models.feed.dataset import Dataset
-from models.feed.learner import Learner
-from models.feed.networks import NETWORKS
-from models.feed.params import Params
 from shortlist.errors import InputError
 from shortlist.files import replacing
+
+from .dataset import Dataset
+from .learner import ALONE, Learner, Share
+from .networks import NETWORKS
+from .params import Params
 
 CHECKPOINT, FORMAT = "checkpoint.pt", 1
 
@@ -30,6 +33,21 @@ def start(params: Params, data: Dataset) -> Checkpoint:
     for learner in learners.values():
         learner.cluster(data)
     return Checkpoint(params, learners, float("-inf"), {})
+
+
+def learn(
+    state: Checkpoint, data: Dataset, share: Share = ALONE
+) -> Iterator[tuple[Checkpoint, list[str]]]:
+    """Learns from the rows after the checkpoint. Yields after each day, with a line per network."""
+    new = data.take(data.rows["time"] > state.until)
+    for day in np.unique(new.rows["day"]):
+        rows = new.take(new.rows["day"] == day)
+        lines = [
+            f"{name} {date}: log loss {loss:.4f}"
+            for name, learner in state.learners.items()
+            for date, loss in learner.learn(rows, share)
+        ]
+        yield replace(state, until=float(rows.rows["time"][-1])), lines
 
 
 def save(checkpoint: Checkpoint, run: Path, data: Dataset) -> None:

@@ -1,22 +1,24 @@
 """Prints held-out AUC for the ranker, its halves and two baselines, and for the served ranker."""
 
-import sys
 import tempfile
 from functools import partial
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[2]))
-
 import numpy as np
 
 import shortlist
-from models.feed.baselines import boosted_trees, popularity
-from models.feed.dataset import TASKS, Dataset, read_dataset
-from models.feed.learner import Learner, quality
-from models.feed.params import Params, command_line, read_params
-from models.feed.publish import compile_bundle, export
-from models.feed.serving import serving
-from shortlist.errors import InputError, ShortlistError
+from shortlist.errors import InputError
+from shortlist.recipes.scripts import run_script
+
+if __name__ == "__main__":
+    run_script(__file__)
+
+from .baselines import boosted_trees, popularity
+from .dataset import TASKS, Dataset, read_dataset
+from .learner import Learner, quality
+from .params import Params, command_line, read_params
+from .publish import compile_bundle, export
+from .serving import serving
 
 COLUMNS = [f"{task} {metric}" for task in TASKS for metric in ("AUC", "per user")]
 
@@ -98,10 +100,3 @@ def main() -> None:
         compare(past, future, params, names, args.seeds)
     if "served" in args.only:
         compare_served(past, future, params)
-
-
-if __name__ == "__main__":
-    try:
-        main()
-    except ShortlistError as error:
-        sys.exit(f"error: {error}")

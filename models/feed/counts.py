@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
-from models.feed.hashing import key_rows
+from .hashing import key_rows
 
 
 class Counts(nn.Module):

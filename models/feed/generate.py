@@ -4,16 +4,18 @@ A user likes one topic, and a video's topic shows in its content vector and, les
 """
 
 import argparse
-import sys
 from pathlib import Path
-
-sys.path.insert(0, str(Path(__file__).parents[2]))
 
 import numpy as np
 import pyarrow as pa
 
-from models.feed import kuairand
-from models.feed.dataset import write_columns
+from shortlist.recipes.scripts import run_script
+
+if __name__ == "__main__":
+    run_script(__file__)
+
+from . import kuairand
+from .dataset import write_columns
 
 TOPICS, CONTENT_WIDTH = 4, 24
 START_MS, DAY_MS = 1_700_064_000_000, 86_400_000
@@ -65,7 +67,7 @@ def generate(
     write_columns(folder / "log.parquet", log)
 
 
-if __name__ == "__main__":
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, required=True, metavar="DIR")
     generate(parser.parse_args().out)

@@ -11,11 +11,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from models.feed.dataset import ANONYMOUS, Columns
 from shortlist.errors import InputError
 from shortlist.features.state.keys import as_codes
 from shortlist.files import NUMBER, TEXT, Options, open_table
 from shortlist.inputs.columns import from_arrow
+
+from .dataset import ANONYMOUS, Columns
 
 ID, VECTOR = pa.int64(), pa.list_(NUMBER)
 LISTS = pa.ListType, pa.LargeListType, pa.FixedSizeListType

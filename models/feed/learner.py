@@ -4,24 +4,39 @@ A second pass would find its own labels in the statistics. Batches never span tw
 that stops and resumes ends with the same bits as one that does not.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from models.feed.counts import Counts
-from models.feed.dataset import Dataset
-from models.feed.hashing import HashedEmbedding
-from models.feed.networks import NETWORKS
-from models.feed.params import Params
 from shortlist.batch.metrics import Ranked, auc, mean
 from shortlist.errors import InputError
+
+from .counts import Counts
+from .dataset import Dataset
+from .hashing import HashedEmbedding
+from .networks import NETWORKS
+from .params import Params
 
 # More threads gain little on batches this small, and would change the order of the sums.
 torch.set_num_threads(1)
 torch.sparse.check_sparse_tensor_invariants.disable()
+
+
+@dataclass(frozen=True)
+class Share:
+    """One worker's part of each batch. By default it is the only worker."""
+
+    rank: int = 0
+    workers: int = 1
+    add_up: Callable[[nn.Module, Tensor], float] = lambda _, loss: loss.item()
+    """Adds the other workers' gradients to the network's, and gives the whole batch's loss."""
+
+
+ALONE = Share()
 
 
 class Learner:
@@ -53,28 +68,32 @@ class Learner:
             means.fit(data.items["content"])
         self.network.encoder.centres.copy_(torch.from_numpy(means.cluster_centers_))
 
-    def learn(self, data: Dataset) -> Iterator[tuple[np.datetime64, float]]:
+    def learn(self, data: Dataset, share: Share = ALONE) -> Iterator[tuple[np.datetime64, float]]:
         """Yields each day with its log loss. Every row is scored before it is learnt from."""
         for day in np.unique(data.rows["day"]):
             rows = data.take(data.rows["day"] == day)
-            loss = sum(map(self._step, batches(rows, self.params.batch_size)))
+            loss = sum(self._step(batch, share) for batch in batches(rows, self.params.batch_size))
             yield np.datetime64(int(day), "D"), loss / len(rows) / len(self.network.tasks)
 
-    def _step(self, batch: Dataset) -> float:
+    def _step(self, batch: Dataset, share: Share) -> float:
         x, labels = tensors(batch), torch.from_numpy(batch.labels())
-        logits = self.network.logits(x)
-        loss = nn.functional.binary_cross_entropy_with_logits(
-            logits, labels[:, : logits.shape[1]], reduction="sum"
+        # A worker that a short batch leaves without a row takes one, at no weight.
+        idle = share.rank >= len(batch)
+        mine = slice(1) if idle else slice(share.rank, None, share.workers)
+        logits = self.network.logits({name: column[mine] for name, column in x.items()})
+        loss = (not idle) * nn.functional.binary_cross_entropy_with_logits(
+            logits, labels[mine, : logits.shape[1]], reduction="sum"
         )
         self.network.zero_grad()
         loss.backward()
+        total = share.add_up(self.network, loss)
         for optimiser in self._optimisers:
             optimiser.step()
         # Only now, so that no row has read its own label.
         actions = nn.functional.pad(labels, (1, 0), value=1)
         for counts in self._parts(Counts):
             counts.update(x, actions)
-        return loss.item()
+        return total
 
     @torch.no_grad()
     def predict(self, data: Dataset) -> np.ndarray:

@@ -10,11 +10,12 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from models.feed.counts import Counts
-from models.feed.dataset import SENT, TASKS
-from models.feed.hashing import HashedEmbedding
-from models.feed.params import Params
 from shortlist.errors import InputError
+
+from .counts import Counts
+from .dataset import SENT, TASKS
+from .hashing import HashedEmbedding
+from .params import Params
 
 Inputs = Mapping[str, Tensor]
 

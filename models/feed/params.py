@@ -6,7 +6,8 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
 
-from models.settings import checked, read_settings
+from shortlist.recipes.settings import read_settings
+from shortlist.system.toml_files import validated
 
 HERE = Path(__file__).parent
 Bits = Annotated[int, Field(ge=1, le=26)]
@@ -34,7 +35,7 @@ class Params(BaseModel):
     keys: dict[str, Bits]
 
     def but(self, **changes: object) -> "Params":
-        return checked(Params, self.model_dump() | changes, "the parameters")
+        return validated(Params, self.model_dump() | changes, "the parameters")
 
 
 def read_params(path: Path = HERE / "params.toml", **options: object) -> Params:

@@ -2,21 +2,22 @@
 
 import argparse
 import shutil
-import sys
 from pathlib import Path
-
-sys.path.insert(0, str(Path(__file__).parents[2]))
 
 import numpy as np
 import pyarrow as pa
 
-from models.feed import kuairand
-from models.feed.dataset import TASKS, Columns, take, write_columns
-from models.feed.generate import generate
-from models.feed.params import HERE, Params, command_line, read_params
-from shortlist.errors import ShortlistError
 from shortlist.features.declarations import FEATURES_FILE
 from shortlist.features.history import replay
+from shortlist.recipes.scripts import run_script
+
+if __name__ == "__main__":
+    run_script(__file__)
+
+from . import kuairand
+from .dataset import TASKS, Columns, take, write_columns
+from .generate import generate
+from .params import HERE, Params, command_line, read_params
 
 ACTIONS = ("view", *TASKS)
 
@@ -32,10 +33,7 @@ def prepare(
         generate(data := out / "generated")
     log = kuairand.read_log(data)
     users = kuairand.read_users(data, log["user_id"])
-    items = kuairand.read_items(data, log["item_id"])
-    source = content_file or data / kuairand.VIDEOS
-    if content := content or kuairand.list_column(source, required=content_file is not None):
-        items["content"] = kuairand.read_content(source, content, items["item_id"])
+    items = read_items(data, log["item_id"], content, content_file)
 
     events = events_of(log)
     rows = {name: log[name] for name in ("time", "user_id", "item_id", "tab", *TASKS)}
@@ -47,6 +45,17 @@ def prepare(
         write_columns(out / f"{name}.parquet", table)
     shutil.copyfile(HERE / FEATURES_FILE, out / FEATURES_FILE)
     print(f"{out}: {len(hours):,} impressions and {len(events['time']):,} events")
+
+
+def read_items(
+    data: Path, seen: np.ndarray, content: str | None, content_file: Path | None
+) -> Columns:
+    """The profiles as the networks take them, with their content vectors if there are any."""
+    items = kuairand.read_items(data, seen)
+    source = content_file or data / kuairand.VIDEOS
+    if content := content or kuairand.list_column(source, required=content_file is not None):
+        items["content"] = kuairand.read_content(source, content, items["item_id"])
+    return items
 
 
 def events_of(log: Columns) -> Columns:
@@ -73,6 +82,10 @@ def add_data_options(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="KuaiRand's files. By default, generated data.",
     )
+    add_content_options(parser)
+
+
+def add_content_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--content", metavar="COLUMN", help="By default, the first list column.")
     parser.add_argument(
         "--content-file",
@@ -88,10 +101,3 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True, metavar="DIR")
     args = parser.parse_args()
     prepare(args.data, args.out, read_params(args.params), args.content, args.content_file)
-
-
-if __name__ == "__main__":
-    try:
-        main()
-    except ShortlistError as error:
-        sys.exit(f"error: {error}")

@@ -2,27 +2,29 @@
 
 import argparse
 import logging
-import sys
 import tempfile
 import warnings
 from collections.abc import Collection, Mapping
 from pathlib import Path
-
-sys.path.insert(0, str(Path(__file__).parents[2]))
 
 import numpy as np
 import onnx
 import torch
 
 import shortlist
-from models.feed import checkpoint
-from models.feed.dataset import ANONYMOUS, Dataset, read_dataset, take
-from models.feed.learner import Learner, tensors
-from models.feed.params import HERE
-from shortlist.errors import InputError, ModelError, ShortlistError
+from shortlist.errors import InputError, ModelError
 from shortlist.features.declarations import FEATURES_FILE, read_declarations
 from shortlist.files import replacing
 from shortlist.pipeline import PIPELINE_FILE
+from shortlist.recipes.scripts import run_script
+
+if __name__ == "__main__":
+    run_script(__file__)
+
+from . import checkpoint
+from .dataset import ANONYMOUS, Dataset, read_dataset, take
+from .learner import Learner, tensors
+from .params import HERE
 
 CASCADE = "feed"
 TOLERANCE, CHECKED_ROWS, CALIBRATION_ROWS = 1e-5, 200, 2000
@@ -132,10 +134,3 @@ def main() -> None:
     parser.add_argument("--int8", action="store_true", help="Quantise the ranker.")
     args = parser.parse_args()
     publish(read_dataset(args.rows), args.run, args.repository, args.int8)
-
-
-if __name__ == "__main__":
-    try:
-        main()
-    except ShortlistError as error:
-        sys.exit(f"error: {error}")

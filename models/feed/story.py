@@ -1,23 +1,25 @@
 """The whole loop: train, serve, ingest, rank by ids, record a like, then learn one more day."""
 
 import subprocess
-import sys
 import time
 from pathlib import Path
-
-sys.path.insert(0, str(Path(__file__).parents[2]))
 
 import numpy as np
 
 import shortlist
-from models.feed.dataset import SENT, Dataset, read_dataset
-from models.feed.params import Params, command_line, read_params
-from models.feed.prepare import add_data_options, prepare
-from models.feed.publish import CASCADE, publish
-from models.feed.serving import SHORTLIST, serving
-from models.feed.train import train
-from shortlist.errors import InputError, ShortlistError, UnavailableError
+from shortlist.errors import InputError, UnavailableError
+from shortlist.recipes.scripts import run_script
 from shortlist.results import Ranking
+
+if __name__ == "__main__":
+    run_script(__file__)
+
+from .dataset import SENT, Dataset, read_dataset
+from .params import Params, command_line, read_params
+from .prepare import add_data_options, prepare
+from .publish import CASCADE, publish
+from .serving import SHORTLIST, serving
+from .train import train
 
 CANDIDATES, SHOWN = 1000, 10
 LOAD_SECONDS = 300
@@ -108,10 +110,3 @@ def main() -> None:
     heading("Replay the log into point-in-time rows")
     prepare(args.data, out / "rows", params, args.content, args.content_file)
     tell(read_dataset(out / "rows"), out, params)
-
-
-if __name__ == "__main__":
-    try:
-        main()
-    except ShortlistError as error:
-        sys.exit(f"error: {error}")

@@ -1,33 +1,47 @@
 """Trains the pre-ranker and the ranker on prepared rows, or goes on from a checkpoint."""
 
 import json
-import sys
 from dataclasses import replace
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[2]))
-
 import numpy as np
 
-from models.feed import checkpoint
-from models.feed.dataset import Dataset, read_dataset
-from models.feed.learner import quality
-from models.feed.params import HERE, Params, command_line, read_params
-from models.provenance import digest, provenance
-from shortlist.errors import InputError, ShortlistError
+from shortlist.errors import InputError
+from shortlist.recipes.provenance import digest, provenance
+from shortlist.recipes.scripts import run_script
+from shortlist.recipes.workers import Workers, add_options
+
+if __name__ == "__main__":
+    run_script(__file__)
+
+from . import checkpoint
+from .dataset import Dataset, read_dataset
+from .learner import quality
+from .parallel import learn_in_parallel
+from .params import HERE, Params, command_line, read_params
 
 
-def train(data: Dataset, out: Path, params: Params, resume: Path | None = None) -> None:
+def train(
+    data: Dataset,
+    out: Path,
+    params: Params,
+    resume: Path | None = None,
+    team: Workers | None = None,
+) -> None:
     state = resumed(resume, data, params) if resume else checkpoint.start(params, data)
     past, held_out = data.split(params.held_out_days)
     new = past.take(past.rows["time"] > state.until)
     if not len(new):
         raise InputError(f"{resume} has seen all these rows; add a day, or hold out fewer")
 
+    if team is None:
+        for _, lines in checkpoint.learn(state, new):
+            print(*lines, sep="\n", flush=True)
+    else:
+        state, lines = learn_in_parallel(state, new, team)
+        print(*lines, sep="\n")
     metrics = {}
     for name, learner in state.learners.items():
-        for day, loss in learner.learn(new):
-            print(f"{name} {day}: log loss {loss:.4f}", flush=True)
         if len(held_out):
             metrics[name] = quality(held_out, learner.predict(held_out), learner.network.tasks)
         for task, found in metrics.get(name, {}).items():
@@ -62,13 +76,7 @@ def main() -> None:
     parser.add_argument("--resume", type=Path, metavar="DIR", help="An earlier run's --out.")
     parser.add_argument("--held-out-days", type=int, metavar="N", help="0 trains on every row.")
     parser.add_argument("--seed", type=int)
+    add_options(parser)
     args = parser.parse_args()
     params = read_params(args.params, held_out_days=args.held_out_days, seed=args.seed)
-    train(read_dataset(args.rows), args.out, params, args.resume)
-
-
-if __name__ == "__main__":
-    try:
-        main()
-    except ShortlistError as error:
-        sys.exit(f"error: {error}")
+    train(read_dataset(args.rows), args.out, params, args.resume, Workers.chosen(args))

@@ -8,10 +8,11 @@ from pathlib import Path
 import pyarrow as pa
 from matplotlib.figure import Figure
 
-from models.search.params import Params
-from models.search.tradeoff import Point
 from shortlist.errors import preview
 from shortlist.files import replacing, write_table
+
+from .params import Params
+from .tradeoff import Point
 
 TOP = 12
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-import catboost
 import numpy as np
 
 import shortlist
-from models.search.judgements import Judgements
+
+from .judgements import Judgements
 
 POINTS, ROUNDS, CALLS = 8, 25, 8
 
@@ -24,14 +24,20 @@ class Point:
 
 
 def tradeoff(
-    trained: catboost.CatBoost, held_out: Judgements, context: Sequence[str], candidates: int
+    first_trees: Callable[[int], object],
+    trees: int,
+    held_out: Judgements,
+    context: Sequence[str],
+    candidates: int,
 ) -> list[Point]:
     """Halves the model again and again. Each size is compiled and scored as it would be served."""
-    sizes = sorted({max(1, trained.tree_count_ >> halvings) for halvings in range(POINTS)})
+    sizes = sorted({max(1, trees >> halvings) for halvings in range(POINTS)})
     with tempfile.TemporaryDirectory() as folder:
         bundles = (Path(folder, str(size)) for size in sizes)
         models = [
-            shortlist.load(shortlist.compile(_first(trained, size), bundle, context=context))
+            shortlist.load(
+                shortlist.compile(first_trees(size), bundle, names=held_out.names, context=context)
+            )
             for size, bundle in zip(sizes, bundles, strict=True)
         ]
     quality = [held_out.ndcg(model.score(held_out.features)) for model in models]
@@ -42,12 +48,6 @@ def tradeoff(
     matrix = np.ascontiguousarray(rows[:, ~np.isin(held_out.names, sent)])
     costs = _microseconds([partial(model.score, matrix, context=values) for model in models])
     return list(map(Point, sizes, quality, costs))
-
-
-def _first(trained: catboost.CatBoost, trees: int) -> catboost.CatBoost:
-    model = trained.copy()
-    model.shrink(trees)
-    return model
 
 
 def _microseconds(calls: Sequence[Callable[[], object]]) -> list[float]:

@@ -1,34 +1,38 @@
 """Trains oblivious trees on graded query-document pairs, and compiles them into a bundle."""
 
 import argparse
-import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-
-sys.path.insert(0, str(Path(__file__).parents[2]))
 
 import catboost
 import numpy as np
 
 import shortlist
-from models.provenance import provenance
-from models.search.generate import generate
-from models.search.judgements import (
+from shortlist.errors import InputError, preview
+from shortlist.files import Options
+from shortlist.files.formats.column_description import beside
+from shortlist.recipes.provenance import provenance
+from shortlist.recipes.scripts import run_script
+from shortlist.recipes.settings import read_settings
+from shortlist.recipes.workers import Workers, add_options
+from shortlist.runtime.bundle import staged
+
+if __name__ == "__main__":
+    run_script(__file__)
+
+from .generate import generate
+from .judgements import (
     Judgements,
     choose_columns,
     files_of,
     open_tables,
     read_judgements,
 )
-from models.search.params import Params
-from models.search.report import Report
-from models.search.tradeoff import tradeoff
-from models.settings import read_settings
-from shortlist.errors import InputError, ShortlistError, preview
-from shortlist.files import Options
-from shortlist.files.formats.column_description import beside
-from shortlist.runtime.bundle import staged
+from .params import Params
+from .report import Report
+from .tradeoff import tradeoff
 
 HERE = Path(__file__).parent
 OBJECTIVES = {
@@ -60,6 +64,36 @@ def fit(data: Judgements, params: Params) -> catboost.CatBoost:
     return model
 
 
+def _trained(
+    data: Judgements, params: Params, team: Workers | None
+) -> tuple[Callable[[int], object], int, np.ndarray]:
+    """The model cut to any number of trees, how many it has, and each feature's percentage."""
+    if team is not None:
+        import lightgbm
+
+        from .parallel import fit_in_parallel
+
+        print(f"training with LightGBM on {team.count} workers", flush=True)
+        booster = fit_in_parallel(data, params, team)
+        gains = booster.feature_importance("gain")
+        return (
+            lambda trees: lightgbm.Booster(model_str=booster.model_to_string(trees)),
+            booster.num_trees(),
+            100 * gains / (gains.sum() or 1),
+        )
+    try:
+        model = fit(data, params)
+    except catboost.CatBoostError as error:
+        raise InputError(str(error)) from None
+
+    def first(trees: int) -> catboost.CatBoost:
+        shorter = model.copy()
+        shorter.shrink(trees)
+        return shorter
+
+    return first, model.tree_count_, model.get_feature_importance(type="PredictionValuesChange")
+
+
 def run(args: argparse.Namespace, params: Params, data: Path) -> None:
     out = args.out.resolve()
     # A server would take a folder named 1-report for a version. It ignores one with an @.
@@ -84,17 +118,19 @@ def run(args: argparse.Namespace, params: Params, data: Path) -> None:
         print(f"not features: {preview(sorted(unused), 12)}", flush=True)
     files = [file for table in tables for file in files_of(table)] + [args.cd] * bool(args.cd)
     choices = {"label": columns.label, "group": columns.group, "ignore": args.ignore}
+    team = Workers.chosen(args)
+    choices |= {"workers": team.count} if team else {}
     hashes = provenance(files, params.model_dump() | choices, HERE)
 
     # Entered first, so that a folder which cannot be replaced is refused before the training.
     with staged(out) as bundle:
-        model = fit(train, params)
-        shortlist.compile(model, bundle, context=context, provenance=hashes)
+        first_trees, trees, shares = _trained(train, params, team)
+        options = {"names": train.names, "context": context, "provenance": hashes}
+        shortlist.compile(first_trees(trees), bundle, **options)
 
-    shares = model.get_feature_importance(type="PredictionValuesChange")
     report = Report(
         params,
-        tradeoff(model, held_out, context, params.candidates),
+        tradeoff(first_trees, trees, held_out, context, params.candidates),
         held_out.ndcg(np.zeros(len(held_out.grades))),
         {train.names[at]: shares[at] for at in np.argsort(-shares, kind="stable")},
         context,
@@ -128,6 +164,7 @@ def arguments() -> argparse.Namespace:
     )
     path("--cd", "A CatBoost column description. By default the one beside --data.")
     parser.add_argument("--encoding", default="utf-8", metavar="NAME")
+    add_options(parser)
     return parser.parse_args()
 
 
@@ -138,10 +175,3 @@ def main() -> None:
     )
     with tempfile.TemporaryDirectory() as folder:
         run(args, params, args.data or generate(Path(folder, "generated.parquet")))
-
-
-if __name__ == "__main__":
-    try:
-        main()
-    except (ShortlistError, catboost.CatBoostError) as error:
-        sys.exit(f"error: {error}")

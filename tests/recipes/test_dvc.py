@@ -19,10 +19,9 @@ def imported(file):
     """A file of models/, and those that it imports from there."""
     found = {file}
     for node in ast.walk(ast.parse((ROOT / file).read_text())):
-        if isinstance(node, ast.ImportFrom) and node.module.startswith("models"):
-            module = node.module.replace(".", "/")
-            for name in [f"{module}.py", *(f"{module}/{alias.name}.py" for alias in node.names)]:
-                found |= imported(name) if (ROOT / name).is_file() else set()
+        if isinstance(node, ast.ImportFrom) and node.level:
+            for name in [node.module] if node.module else [alias.name for alias in node.names]:
+                found |= imported(f"{Path(file).parent}/{name}.py")
     return found
 
 

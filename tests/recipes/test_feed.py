@@ -1,6 +1,7 @@
 """The feed recipe in miniature."""
 
 import re
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -51,9 +52,12 @@ def rows(folder, params):
 
 @pytest.fixture(scope="module")
 def story(folder):
-    """What the one command prints. It leaves its work in `folder / "story"`."""
+    """What the one command of a copied recipe prints. It leaves its work in `folder / "story"`."""
     options = ["--data", folder / "raw", "--params", folder / "params.toml"]
-    command = [sys.executable, HERE / "story.py", *options, "--out", folder / "story"]
+    copy = shutil.copytree(HERE, folder / "my-feed.2")
+    reader = copy / "kuairand.py"
+    reader.write_text(reader.read_text() + "print('my own reader')\n")
+    command = [sys.executable, copy / "story.py", *options, "--out", folder / "story"]
     done = subprocess.run(command, capture_output=True, text=True, cwd=folder)
     assert done.returncode == 0, done.stderr
     return done.stdout
@@ -62,6 +66,25 @@ def story(folder):
 def predictions(run, rows):
     learners = checkpoint.load(run, rows).learners.values()
     return np.hstack([learner.predict(rows.take(slice(-500, None))) for learner in learners])
+
+
+def test_a_copy_of_the_recipe_runs_its_own_code(story):
+    assert "my own reader" in story
+
+
+def test_a_raw_item_is_added_to_the_running_server(story, folder, rows, tmp_path):
+    video = pd.read_parquet(folder / "raw" / "video_features_basic.parquet")[:1]
+    video.assign(video_id=-5).to_parquet(tmp_path / "video_features_basic.parquet")
+    request = {"ids": [-5, int(video["video_id"].iloc[0])], "user": 7}
+    with (
+        serve(folder / "story" / "repository", "--state", tmp_path / "state") as server,
+        shortlist.Client(server.address) as client,
+    ):
+        before = client.rank("feed", **request, context={"tab": 1, "hour": 9})
+        options = ["--data", tmp_path, "--server", server.address]
+        subprocess.run([sys.executable, HERE / "add_items.py", *options], check=True)
+        after = client.rank("feed", **request, context={"tab": 1, "hour": 9})
+    assert (before.scored.tolist(), after.scored.tolist()) == ([True, False], [True, True])
 
 
 def test_a_like_changes_the_ranking_and_a_new_day_reaches_the_running_server(story):

@@ -14,13 +14,13 @@ from sklearn.metrics import ndcg_score
 pytest.importorskip("matplotlib")
 
 import shortlist
-from models.provenance import provenance
 from models.search import train as recipe
 from models.search.generate import generate
 from models.search.judgements import Judgements, choose_columns, open_tables, read_judgements
 from models.search.params import Params
-from models.settings import read_settings
 from shortlist.files import Options
+from shortlist.recipes.provenance import provenance
+from shortlist.recipes.settings import read_settings
 from shortlist.server.repository.listing import scan
 from testkit.servers import serve
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 
 def provenance(data: Iterable[Path], params: Mapping[str, object], recipe: Path) -> dict[str, str]:
-    """For `shortlist.compile(provenance=)`. The code is the recipe's folder and the shared files.
+    """For `shortlist.compile(provenance=)`. The code is that in the recipe's folder.
 
     Only contents are hashed, so that a checkout in another place gives the same values.
     """
-    code = [*sorted(recipe.glob("*.py")), *sorted(Path(__file__).parent.glob("*.py"))]
+    code = sorted(recipe.glob("*.py"))
     declarations = sorted(set(recipe.glob("*.toml")) - {recipe / "params.toml"})
     settings = json.dumps(params, sort_keys=True)
     return {
