@@ -10,8 +10,9 @@ import numpy as np
 import psutil
 import pytest
 
-for library in "ray", "torch", "matplotlib":
-    pytest.importorskip(library)
+pytest.importorskip("ray")
+pytest.importorskip("torch")
+pytest.importorskip("matplotlib")
 
 import shortlist
 from models.feed import checkpoint
