@@ -9,6 +9,7 @@ which the gRPC caller tells the server and the HTTP caller does not.
 import statistics
 import tempfile
 import time
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ import numpy as np
 
 from benchmarks import serving_calls as calls
 from benchmarks.harness import report
-from benchmarks.serving import MESSAGES, QUICK, Effort, Row, choose, deepfm_bundle
+from benchmarks.serving import MESSAGES, QUICK, Effort, Row, choose, deepfm_bundle, stored_bundle
 from benchmarks.serving_processes import ours
 from shortlist.loadtest import Harness, Load, summarise
 from testkit.faces import http
@@ -81,13 +82,26 @@ def trees(rows: int, effort: Effort) -> list[Row]:
     return overloaded(catboost_model(effort.trees), [{"rows": x} for x in batches], effort)
 
 
+def trees_by_id(effort: Effort) -> list[Row]:
+    with tempfile.TemporaryDirectory() as folder:
+        bodies, _, _ = stored_bundle(
+            replace(effort, items=effort.items // 10), Path(folder, "trees")
+        )
+        return overloaded(Path(folder, "trees"), bodies, effort)
+
+
 def network(effort: Effort) -> list[Row]:
     with tempfile.TemporaryDirectory() as folder:
         bundle, bodies, _ = deepfm_bundle(effort, Path(folder))
         return overloaded(bundle, bodies, effort)
 
 
-CASES = {"trees": partial(trees, 1000), "small": partial(trees, 100), "network": network}
+CASES = {
+    "trees": partial(trees, 1000),
+    "small": partial(trees, 100),
+    "ids": trees_by_id,
+    "network": network,
+}
 
 
 def main() -> None:

@@ -26,7 +26,7 @@ from benchmarks.harness import check, report
 from benchmarks.serving_drivers import Driver, by_client, by_h2load, counted, race
 from benchmarks.serving_processes import ours, released, theirs
 from benchmarks.serving_triton import perf_analyzer, triton
-from shortlist.inputs.frame import Array, Frame
+from shortlist.inputs.frame import Array
 from shortlist.inputs.request import as_request
 from testkit.architectures import SMALL, Size, export
 from testkit.servers import family, resident_mb
@@ -168,30 +168,41 @@ def footprint(effort: Effort) -> list[Row]:
         ]
 
 
-def by_id(effort: Effort) -> list[Row]:
-    """The top 10 of 1,000, with a context, and with the items' features sent or stored."""
+def stored_bundle(effort: Effort, folder: Path) -> tuple[list[dict[str, Any]], Array, Array]:
+    """Compiles the reference model with stored items into `folder`.
+
+    Returns the rows, context and ids of some requests, their whole matrices and CatBoost's scores.
+    """
     path, batches, _ = _reference(effort, 1000)
     model = catboost.CatBoost().load_model(path)
     names, profiles = model.feature_names_, documents(effort.items, STORED, seed=2)
     ids = np.random.default_rng(0).integers(effort.items, size=batches.shape[:2])
     batches[:, :, -STORED:], batches[:, :, :SHARED] = profiles[ids], batches[:, :1, :SHARED]
-    expected = -np.sort([-model.predict(x) for x in batches])[:, :10]
-    whole, looked_up = [as_request(x) for x in batches], []
-    for x, some in zip(batches, ids, strict=True):
-        own = Frame(len(x), np.array(x[:, SHARED:-STORED]), tuple(names[SHARED:-STORED]))
-        context = dict(zip(names[:SHARED], x[0].tolist(), strict=False))
-        looked_up.append(as_request(own, context, some))
+    items = dict(zip(names[-STORED:], profiles.T, strict=True))
+    shortlist.compile(path, folder, items={"item_id": np.arange(effort.items), **items})
+    bodies = [
+        {
+            "rows": dict(zip(names[SHARED:-STORED], x.T[SHARED:].copy(), strict=False)),
+            "context": dict(zip(names[:SHARED], x[0].tolist(), strict=False)),
+            "ids": some,
+        }
+        for x, some in zip(batches, ids, strict=True)
+    ]
+    return bodies, batches, np.array([model.predict(x) for x in batches])
+
+
+def by_id(effort: Effort) -> list[Row]:
+    """The top 10 of 1,000, with a context, and with the items' features sent or stored."""
     with tempfile.TemporaryDirectory() as folder:
-        shortlist.compile(path, Path(folder, "sent", "1"))
-        items = dict(zip(names[-STORED:], profiles.T, strict=True))
-        table = {"item_id": np.arange(effort.items), **items}
-        shortlist.compile(path, Path(folder, "stored", "1"), items=table)
+        bodies, batches, scores = stored_bundle(effort, Path(folder, "stored", "1"))
+        shortlist.compile(catboost_model(effort.trees), Path(folder, "sent", "1"))
+        whole, looked_up = list(map(as_request, batches)), list(map(calls.request_of, bodies))
         with ours(Path(folder)) as server:
             rivals = {
                 "all sent": (calls.native(server.address, "sent", whole, 10), server.pid),
                 "by id": (calls.native(server.address, "stored", looked_up, 10), server.pid),
             }
-            agree(rivals, expected)
+            agree(rivals, -np.sort(-scores)[:, :10])
             return [
                 compared(f"{STORED} features by id, by {name}", timed(rivals, effort, caller))
                 for name, caller in CALLERS.items()

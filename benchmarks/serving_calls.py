@@ -92,7 +92,7 @@ def triton_http(address: str, model: str, batches: Array) -> Calls:
 
 
 def request_of(body: Mapping[str, Any]) -> Request:
-    return as_request(body["rows"], ids=body.get("ids"), user=body.get("user"))
+    return as_request(body["rows"], body.get("context"), body.get("ids"), body.get("user"))
 
 
 def plain_json(address: str, model: str, bodies: Sequence[Mapping[str, Any]]) -> Calls:

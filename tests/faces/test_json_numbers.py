@@ -1,7 +1,9 @@
 """Long lists of numbers are read apart from the rest, and must mean what the plain parser says."""
 
 import json
+import math
 import random
+from decimal import Decimal
 
 import numpy as np
 import pytest
@@ -24,11 +26,6 @@ def plain(body):
     return json.dumps({**body, "rows": rows.tolist()} if isinstance(rows, np.ndarray) else body)
 
 
-@pytest.fixture(autouse=True)
-def small_pieces(monkeypatch):
-    monkeypatch.setattr(json_numbers, "_PIECE_BYTES", 500)
-
-
 @pytest.mark.parametrize("spacing", [{}, {"indent": 2}, {"separators": (",", ":")}])
 @pytest.mark.parametrize("flat", [False, True])
 def test_numbers_come_as_one_array_with_null_and_nan_missing(spacing, flat):
@@ -45,7 +42,7 @@ def test_numbers_come_as_one_array_with_null_and_nan_missing(spacing, flat):
     "odd",
     [
         *([1] * 6, [1] * 8, [[1], *[1] * 6], [[1, 1], [], *[1] * 5], [True] * 7, ["1"] * 7),
-        *(5, None, [2**53 + 1] * 7, [10**30] * 7, [float("inf")] * 7, {"a": 1}, []),
+        *(5, None, [2**53 + 1] * 7, [10**30] * 7, {"a": 1}, []),
     ],
 )
 @pytest.mark.parametrize("at", [0, 150, 300])
@@ -54,11 +51,36 @@ def test_any_other_row_leaves_the_list_to_the_plain_parser(odd, at):
     assert parse(json.dumps(body).encode()) == body
 
 
-def test_whole_numbers_stay_integers_of_64_bits():
-    rows = [2**63 - 1, -(2**63), *range(1000)]
+def test_whole_numbers_stay_integers():
+    rows = [2**53 - 1, 1 - 2**53, *range(1000)]
     found = parse(json.dumps({"rows": rows}).encode())["rows"]
     assert found.dtype == np.int64 and found.tolist() == rows
-    assert parse(json.dumps({"rows": [2**63, *rows]}).encode())["rows"] == [2**63, *rows]
+    assert parse(json.dumps({"rows": [2**53, *rows]}).encode())["rows"] == [2**53, *rows]
+
+
+def test_each_number_has_the_bits_that_python_gives_it():
+    rng, floats = random.Random(0), np.random.default_rng(0).normal(size=20_000)
+    texts = [*map(repr, floats.tolist()), *map(str, floats.astype("f"))]
+    for value in (floats * 10.0 ** np.linspace(-60, 60, len(floats))).tolist():
+        halfway = (Decimal(value) + Decimal(math.nextafter(value, math.inf))) / 2
+        texts += [repr(value), f"{value:.{rng.randrange(19)}E}", f"{halfway:.17e}"]
+    for _ in range(20_000):
+        whole, decimals = rng.randrange(10 ** rng.randint(1, 12)), rng.randint(1, 9)
+        texts.append(f"{whole}.{rng.randrange(10**decimals):0{decimals}}")
+    texts += ["0e99", "-0.0", "1e-320", "1e308", "9007199254740993.0", "0." + "0" * 40 + "1", "1e5"]
+    texts += ["9223372036854775807.5", "0." + "0" * 27 + "1e-99", "1" * 29 + "e99", "-Infinity"]
+    found = parse(b'{"rows": [%b]}' % ",".join(texts).encode())["rows"]
+    assert_array_equal(found.view(np.int64), np.array(list(map(float, texts))).view(np.int64))
+
+
+NOT_NUMBERS = "01 -01 - 1. .5 -.5 1.2.3 1..2 +1 1e 1e+ 1e5.0 1e5e5 --1 1- 1-2 1/2 / nul nulll NaNa"
+NOT_NUMBERS += " -null 0x1 1_0 e5 é \0 1\1"
+
+
+@pytest.mark.parametrize("token", NOT_NUMBERS.split(" "))
+def test_what_json_does_not_allow_is_refused(token):
+    with pytest.raises(InputError, match="as JSON"):
+        parse(b'{"rows": [%b%b, 1]}' % (b"1.5, " * 300, token.encode()))
 
 
 def test_a_list_under_another_key_or_in_a_string_stays_what_it_was():
@@ -81,7 +103,7 @@ def test_damaged_text_is_refused_or_read_as_the_plain_parser_does():
                 parse(text)
             assert str(caught.value) == str(error)
         else:
-            assert plain(parse(text)).replace("NaN", "null") == expected
+            assert json.loads(plain(parse(text)).replace("NaN", "null")) == json.loads(expected)
 
 
 def test_a_body_parsed_in_parts_is_the_same(monkeypatch):

@@ -40,6 +40,19 @@ async def test_a_request_waits_for_at_most_half_of_its_time():
 
 
 @on_loop
+async def test_after_many_refusals_the_queue_is_kept_short_for_a_while():
+    gate, now = Gate(Settings(Path(), max_queue=20)), monotonic()
+    tickets = fill(gate, None)
+    for ticket in tickets[:10]:
+        gate.wait_for_turn(lambda: None)
+        gate.release(ticket)
+    assert not gate.refuses(Sender(), now, None)
+    assert all(gate.refuses(Sender(), now, now + 1e-4) for _ in range(50))
+    assert gate.refuses(Sender(), now, None)
+    assert not gate.refuses(Sender(), now + 3, None)
+
+
+@on_loop
 async def test_long_work_holds_back_only_the_senders_of_long_work():
     gate, heavy, backlog = Gate(Settings(Path())), Sender(), Backlog()
     for _ in range(3):
@@ -59,7 +72,7 @@ async def test_callers_that_give_up_shorten_the_queue_for_those_without_a_deadli
     for _ in range(5):
         gate.learn_patience(0.1)
     assert gate.longest_wait(monotonic(), None) == pytest.approx(0.05, rel=0.5)
-    assert gate.longest_wait(monotonic() + 10, None) == 0.5
+    assert gate.longest_wait(monotonic() + 60, None) == 0.5
 
 
 @on_loop

@@ -27,6 +27,9 @@ _NO_QUEUE = 4
 _LONG_STREAK = 3
 _STALLED_SECONDS = 0.05
 _SHEDDING_SECONDS = 1.0
+_TIGHT_SECONDS, _TIGHT_WAIT_SECONDS = 2.0, 0.004
+"""Once many requests are being refused, a long queue helps nobody, and its messages fall out of
+the processor's caches. So it is kept short for a while, and then allowed to grow again."""
 _LEAST_PATIENCE_SECONDS = 0.02
 
 _QUEUED = GaugeMetric("queued_requests", "Requests that were admitted and are not answered yet.")
@@ -85,6 +88,7 @@ class Gate:
 
         self.shedding_until = 0.0
         """Until then the server counts as overloaded, since it has just refused a request."""
+        self._refusals, self._tight_until, self._few_waiting = 0.0, 0.0, _NO_QUEUE
         self._give_ups, self._gave_up_at, self._patience = 0.0, 0.0, settings.max_queue_seconds
 
         self.pace = 1e-4
@@ -114,8 +118,13 @@ class Gate:
             self._checked_at = now
             if self._is_full(sender, now, deadline):
                 self._drop_stalled(now)
-        if not self._is_full(sender, now, deadline):
-            return False
+        if now > self._tight_until or len(self._waiting) <= self._few_waiting:
+            full = self._is_full(sender, now, deadline)
+            self._refusals = 0.99 * self._refusals + 0.01 * full
+            if not full:
+                return False
+            if self._refusals > 0.3:
+                self._refusals, self._tight_until = 0.0, now + _TIGHT_SECONDS
         self.shedding_until = now + _SHEDDING_SECONDS
         return True
 
@@ -125,7 +134,7 @@ class Gate:
             share = (deadline - now) * _WAIT_SHARE
             return share if share < most else most
         # What callers were last seen to bear grows again, until they give up anew.
-        return min(most, self._patience * (1 + max(now - self._gave_up_at, 0.0)))
+        return min(most, self._patience * (1 + max(now - self._gave_up_at, 0.0) / 5))
 
     def _is_full(self, sender: Sender, now: float, deadline: float | None) -> bool:
         if self._places <= self._few or self._places >= self._settings.max_queue:
@@ -241,4 +250,5 @@ class Gate:
             earlier = 0.9 * self._paced
             self._paced = earlier + self._started
             self.pace = (self.pace * earlier + seconds) / self._paced
+            self._few_waiting = max(_NO_QUEUE, int(_TIGHT_WAIT_SECONDS / self.pace))
         self._spent, self._started, self._round_at, self._round_cpu = 0.0, 0, now, cpu

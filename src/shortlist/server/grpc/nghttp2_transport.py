@@ -5,7 +5,6 @@ before its bytes are taken.
 """
 
 import asyncio
-from functools import partial
 from time import monotonic
 
 from grpc import StatusCode
@@ -13,7 +12,6 @@ from grpc import StatusCode
 from shortlist.errors import ExpiredError, InputError, OverloadedError, ShortlistError, preview
 from shortlist.http2 import CANCEL, Headers, Http2Connection
 from shortlist.server.admission.gate import OVERLOADED
-from shortlist.server.admission.invitations import Invitations
 from shortlist.server.core import Core
 from shortlist.server.grpc import headers as grpc_headers
 from shortlist.server.grpc.calls import MOST_UNSENT_BYTES, StreamCall, StreamingCall, UnaryCall
@@ -44,7 +42,6 @@ class Nghttp2Transport:
         self.methods = {path.encode(): method for path, method in methods.items()}
         self.core, self.security = core, security
         self.connections: set[_GrpcConnection] = set()
-        self.invitations = Invitations(core.gate)
         self.stopping = False
 
     async def start(self, ports: Ports, listener: Listener) -> None:
@@ -129,19 +126,10 @@ class _GrpcConnection(Http2Connection):
             return self._set_window(_SHEDDING_WINDOW_BYTES)
         self._calls[stream] = UnaryCall(self, core, stream, headers, now, deadline, ticket, method)
         if self._window != _WINDOW_BYTES:
-            if self._window and now < core.gate.shedding_until:
-                return self._server.invitations.add(partial(self._invite, stream))
             self.open_window(stream, _WINDOW_BYTES)
-            self._set_window(_WINDOW_BYTES)
+            if not self._window or now > core.gate.shedding_until:
+                self._set_window(_WINDOW_BYTES)
         return None
-
-    def _invite(self, stream: int) -> bool:
-        call = self._calls.get(stream)
-        if call is None or not call.receiving:
-            return False
-        self.open_window(stream, _WINDOW_BYTES)
-        self.flush()
-        return True
 
     def _open_unqueued(
         self,

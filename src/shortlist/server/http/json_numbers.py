@@ -1,27 +1,25 @@
 """Parses JSON that is mostly long lists of numbers, without a Python object for each number.
 
-A value that holds no quote and no brace is found by searching, cut out of the text, and read by
-simdjson into an array. Whatever is unusual is left to the plain parser, which words the errors.
+A value that holds no quote and no brace is found by searching, cut out of the text, and read into
+an array by `number_kernel`. Whatever is unusual is left to the plain parser, as are all errors.
 """
 
 import re
 import secrets
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable
 from typing import Any
 
 import numpy as np
-import simdjson
+from pydantic_core import from_json
 
 from shortlist.errors import InputError
 from shortlist.inputs.frame import Array
+from shortlist.runtime.kernels.jit import address
 from shortlist.server.http.bodies import parse_json
+from shortlist.server.http.number_kernel import PADDING, parser, tables
 
 _LONG_LIST = re.compile(rb'":\s{0,80}(?=\[[^"}]{1024})')
-_PIECE_BYTES = 128 << 10
-"""Parsed at a time. It stays in the cache, and other threads get to run between two pieces."""
-_MISSING = -7.77e307
-"""Stands in for null and NaN, which simdjson does not read as numbers."""
-_EXACT = 2.0**53
+_ZEROS = bytes(PADDING)
 _MARK = secrets.token_hex(8)
 
 Holders = Callable[[dict[str, Any]], Iterable[tuple[Any, Container[str]]]]
@@ -72,41 +70,24 @@ def _put_back(
 
 
 def _read_array(text: bytes, start: int, end: int) -> Array | None:
-    """None unless it is a flat list, or rows of one length, of numbers that an array holds."""
-    whole = all(text.find(byte, start, end) < 0 for byte in b".eEnN")
-    code, dtype = ("i", np.int64) if whole else ("d", np.float64)
-    nested, parser = text.find(b"[", start + 1, end) >= 0, simdjson.Parser()
-    pieces: list[Array] = []
-    widths: set[int] = set()
-    for piece in _pieces(text, start, end, nested):
-        missing = b"n" in piece or b"N" in piece
-        if missing:
-            stand_in = b" %r " % _MISSING
-            piece = piece.replace(b"null", stand_in).replace(b"NaN", stand_in)
+    """None unless it is a flat list, or rows of one length, of numbers that float64 holds."""
+    padded = np.frombuffer(b"".join([_ZEROS, memoryview(text)[start:end], _ZEROS]), np.uint8)
+    count = 1 + int(np.count_nonzero(padded == ord(",")))
+    values, notes = np.empty(count), np.empty((8 + count // 8, 3), np.int64)
+    report, first = np.zeros(3, np.int64), address(padded) + PADDING
+    parser()(first, address(tables()), address(values), address(notes), len(notes), address(report))
+    ended, width, noted = report.tolist()
+    if ended != first + end - start:
+        return None
+    if noted:
+        spans = (notes[:noted, 1:] + (start - first)).tolist()
         try:
-            rows: Any = parser.parse(piece)
-            values = np.frombuffer(rows.as_buffer(of_type=code), dtype)
-            if nested:
-                widths.update(map(len, rows))
-        except (ValueError, TypeError, RuntimeError):
+            unusual = [from_json(text[at:stop]) for at, stop in spans]
+        except ValueError:
             return None
-        lists = np.count_nonzero(np.frombuffer(piece, np.uint8) == ord("[")) if nested else 0
-        if missing:
-            values[values == _MISSING] = np.nan
-        if not len(values) or (nested and lists != len(rows) + 1) or len(widths) > 1:
+        if not all(type(n) is float or (type(n) is int and abs(n) < 2**53) for n in unusual):
             return None
-        if not whole and max(np.fmax.reduce(values), -np.fmin.reduce(values)) >= _EXACT:
-            return None
-        pieces.append(values)
-    array = np.concatenate(pieces)
-    return array.reshape(-1, *widths) if nested else array
-
-
-def _pieces(text: bytes, start: int, end: int, nested: bool) -> Iterator[bytes]:
-    """Lists that hold the elements of this one between them."""
-    view, at = memoryview(text), start + 1
-    while at < end:
-        cut = text.find(b"]", at + _PIECE_BYTES, end) if nested else at + _PIECE_BYTES
-        cut = end - 1 if cut < 0 else _find(text, b",", cut, end - 1)
-        yield b"".join((b"[", view[at:cut], b"]"))
-        at = cut + 1
+        values[notes[:noted, 0]] = unusual
+    if all(text.find(byte, start, end) < 0 for byte in b".eEnN"):
+        values = values.astype(np.int64)
+    return values.reshape(-1, width) if width else values
