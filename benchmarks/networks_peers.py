@@ -61,13 +61,17 @@ def split_by_hand(source: Path, users: Columns, items: Columns, live: Columns) -
     starts = range(0, len(next(iter(items.values()))), 5000)
     parts = [encode_items({k: v[at : at + 5000] for k, v in items.items()}) for at in starts]
     cached = dict(zip(of_item, map(np.concatenate, zip(*parts, strict=True)), strict=True))
+    # One row per item, so that a candidate costs one miss in the CPU's caches.
+    fields = np.dtype([(name, v.dtype, v.shape[1:]) for name, v in cached.items()])
+    records = np.rec.fromarrays(list(cached.values()), fields).view(np.ndarray)
 
     def score(user: int, rows: np.ndarray) -> np.ndarray:
         once = encode_user({name: values[user : user + 1] for name, values in users.items()})
         if len(rest.graph.input) == 2:
             return 1 / (1 + np.exp(-(cached[of_item[0]].take(rows, 0) @ once[0][0])))
         feed = {k: v.repeat(len(rows), 0) for k, v in zip(of_user, once, strict=True)}
-        return run(feed | {name: v.take(rows, 0) for name, v in cached.items()} | live)[0]
+        chosen = records.take(rows)
+        return run(feed | {name: np.ascontiguousarray(chosen[name]) for name in of_item} | live)[0]
 
     return score
 

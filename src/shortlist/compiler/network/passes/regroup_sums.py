@@ -26,8 +26,7 @@ from shortlist.compiler.network.terms.algebra import (
     take,
     unwrapped,
 )
-from shortlist.compiler.network.terms.indices import positions
-from shortlist.compiler.network.terms.term import Term, Varies, sources
+from shortlist.compiler.network.terms.term import Term, Varies, source_index, sources
 
 _add = partial(apply, "Add")
 
@@ -93,7 +92,7 @@ def _one_linear(one: Term, other: Term, needed: set[Term]) -> Term | None:
         b.data.shape[1],
     ):
         return None
-    if not np.array_equal(index := _index(one), _index(other)):
+    if not np.array_equal(index := source_index(one), source_index(other)):
         return None
     if a.args == b.args:
         return take(linear(a.args[0], a.data + b.data), index)
@@ -114,7 +113,7 @@ def _into_products(parts: list[Term], needed: set[Term]) -> list[Term]:
         for other in parts:
             layer, *more = sources(other)
             if layer.op == "linear" and not more and layer.args[0] is reshape(x, (x.size,)):
-                weights = constant(layer.data[None, :, _index(other).ravel()])
+                weights = constant(layer.data[None, :, source_index(other).ravel()])
                 joined = product(x, _add(matrix, weights), part.shape)
                 return [joined, *_without(parts, part, other)]
     return parts
@@ -123,7 +122,3 @@ def _into_products(parts: list[Term], needed: set[Term]) -> list[Term]:
 def _without(parts: list[Term], *removed: Term) -> list[Term]:
     places = [parts.index(term) for term in removed]
     return [part for at, part in enumerate(parts) if at not in places]
-
-
-def _index(term: Term) -> np.ndarray:
-    return term.data if term.op == "view" else positions(term.shape)

@@ -6,8 +6,7 @@
 4. `(a * s) @ W` is `(a @ W) * s` if `s` is one number. With 2, DCN's cross layers become scalars.
 5. `(q * K) @ W` is `q @ M` for a vector `q`, with `M` built from `K` and `W`. In DIN that happens
    once per request. It also turns weighted sums and dot products into matrix products.
-6. Where `x` repeats a column, the weights' rows are added. So `(a * s) @ W` with a per-request `s`
-   is `a @ M` over the distinct elements of `a`, as for bilinear pairs of user and item fields.
+6. Where `x` repeats a column, the weights' rows are added. `request_matrices.py` goes further.
 7. `x - m` for one number `m`, as in LayerNorm, is `(x - c) + (c - m)` with `c` the mean of each
    scope's columns. Its layers and its sum of squares then split, and nothing large cancels.
 
@@ -22,6 +21,11 @@ import numpy as np
 from shortlist.compiler.network.analysis.costs import is_stored, online_cost
 from shortlist.compiler.network.passes.fold_scales import constant_factor
 from shortlist.compiler.network.passes.regroup_sums import total
+from shortlist.compiler.network.passes.request_matrices import (
+    LARGEST_MATRIX,
+    factors,
+    with_request_matrix,
+)
 from shortlist.compiler.network.terms.algebra import (
     apply,
     concat,
@@ -36,7 +40,7 @@ from shortlist.compiler.network.terms.algebra import (
     take,
     unwrapped,
 )
-from shortlist.compiler.network.terms.indices import distinct, positions, steady_axes
+from shortlist.compiler.network.terms.indices import positions, steady_axes
 from shortlist.compiler.network.terms.term import STAGES, Term, Varies, fingerprint
 from shortlist.inputs.frame import Array
 
@@ -44,8 +48,8 @@ DEPTH = 32
 """How many rules may be applied inside one another."""
 ATTEMPTS = 400
 """How many products may be tried for one of the source's, so that compile time stays linear."""
-LARGEST_MATRIX = 1 << 20
-"""The most elements of a matrix that is built per request."""
+MOST_TENSORS = 16
+"""How many tensors side by side may each be tried on its own."""
 
 Addends = list[Term]
 
@@ -79,22 +83,24 @@ class _Splitter:
             if x.varies and not is_stored(x) and depth and len(self._best) < ATTEMPTS:
                 options += self._by_columns(x, weights, depth - 1)
                 options += self._through(x, weights, depth - 1)
+                if x.size == x.shape[-1] and not x.shared:
+                    options += ([part] for part in with_request_matrix(factors(x), weights))
                 options += self._without_repeats(x, weights, depth - 1)
             self._best[key] = _cheapest(options)
         return self._best[key]
 
     def _by_columns(self, x: Term, weights: Array, depth: int) -> Iterator[Addends]:
-        """Rule 1: by scope, or else by the tensors side by side, or by its factors' scopes."""
+        """Rule 1: by scope, or else by its factors' scopes, or by the tensors side by side."""
         width, stages = x.shape[-1], _column_stages(x)
         groupings = [stages]
-        if x.op == "view" and len(x.args) > 1:
+        if len(parts := factors(x)) > 1:
+            groupings.append(sum(_column_stages(p) << 4 * at for at, p in enumerate(parts)))
+        if x.op == "view" and 1 < len(x.args) <= MOST_TENSORS:
             tensors = stages.copy()
             for at, (part, mask, _) in enumerate(owners(x.args, x.data)):
                 if part.op in ("map", "linear") and not is_stored(part):
                     tensors[mask.reshape(-1, width).all(axis=0)] = -1 - at
             groupings.append(tensors)
-        if (found := operands(x))[0] == "Mul":
-            groupings.append(_column_stages(found[1][0]) * 16 + _column_stages(found[1][1]))
         for labels in groupings:
             groups = [np.flatnonzero(labels == label) for label in np.unique(labels)]
             if len(groups) > 1:
@@ -139,8 +145,6 @@ class _Splitter:
             yield [apply(operator, total(self.split(x, weights, depth), set()), scalar)]
         elif operator == "Mul" and _is_vector(steady(factor), x) and not factor.shared:
             yield from _as_product(factor, x, weights)
-        if operator == "Mul" and factor.shared and not x.shared and x.size == x.shape[-1]:
-            yield from _with_request_matrix(x, factor, weights)
 
     def _without_repeats(self, x: Term, weights: Array, depth: int) -> Iterator[Addends]:
         """Rule 6."""
@@ -188,24 +192,6 @@ def _centred_squares(x: Term, weights: Array) -> Iterator[Addends]:
         counts = np.array([[len(group.columns)] for group in groups], weights.dtype)
         within = [linear(apply("Mul", g.centred, g.centred), weights[g.columns]) for g in groups]
         yield [linear(apply("Mul", offsets, offsets), counts * weights[0]), *within]
-
-
-def _with_request_matrix(x: Term, factor: Term, weights: Array) -> Iterator[Addends]:
-    """Rule 6, for one row."""
-    if x.op != "view":
-        return
-    _, places = distinct(x.data.ravel())
-    counts, n = np.bincount(places), weights.shape[1]
-    if 2 * len(counts) > x.size or len(counts) * counts.max() > 2 * x.size:
-        return
-    if len(counts) * n <= LARGEST_MATRIX:
-        # A row for each distinct element: the columns that hold it, padded with its last.
-        steps = np.arange(counts.max())
-        order = (np.cumsum(counts) - counts)[:, None] + np.minimum(steps, counts[:, None] - 1)
-        columns = np.argsort(places, kind="stable")[order]
-        stacked = constant(weights[columns] * (steps < counts[:, None])[..., None])
-        matrix = product(take(factor, columns[:, None]), stacked, (1, len(counts), n))
-        yield [product(take(x, columns[None, None, :, 0]), matrix, (*x.shape[:-1], n))]
 
 
 def _columns(x: Term, columns: Array) -> Term:

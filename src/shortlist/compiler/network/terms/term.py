@@ -17,7 +17,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 from xxhash import xxh3_128_digest
 
-from shortlist.compiler.network.terms.indices import Shape
+from shortlist.compiler.network.terms.indices import Shape, positions
 from shortlist.inputs.frame import Array
 
 
@@ -159,6 +159,11 @@ def ordered(roots: Iterable[Term], stop: Callable[[Term], bool] = lambda _: Fals
 def sources(term: Term) -> tuple[Term, ...]:
     """The computed terms whose elements this one holds."""
     return term.args if term.op == "view" else (term,)
+
+
+def source_index(term: Term) -> Array:
+    """Where each element lies in `sources(term)`, laid end to end."""
+    return term.data if term.op == "view" else positions(term.shape)
 
 
 def reused(roots: Sequence[Term]) -> set[Term]:

@@ -10,7 +10,7 @@ from shortlist.errors import ModelError
 from shortlist.inputs.frame import Array
 from shortlist.runtime.bundle import Bundle
 from shortlist.runtime.kernels.jit import address, compiled
-from shortlist.runtime.network.kernel.few_candidates import MOST_CANDIDATES
+from shortlist.runtime.network.kernel.few_candidates import most_candidates
 from shortlist.runtime.network.kernel.frame import emit_blocks
 from shortlist.runtime.network.kernel.linking import link
 from shortlist.runtime.network.kernel.program import (
@@ -36,6 +36,7 @@ class _Linked(NamedTuple):
 class NetworkKernel:
     def __init__(self, bundle: Bundle, settings: KernelSettings) -> None:
         self._settings, self._target = settings, host_target()
+        self._few = most_candidates(self._target)
         self._graph = None if settings.file is None else open_session(bundle.files[settings.file])
         self._indices = _array(bundle, INDICES_ARRAY, np.int32)
         self._constants = _array(bundle, CONSTANTS_ARRAY, np.float32)
@@ -69,7 +70,7 @@ class NetworkKernel:
     def _call(self, linked: _Linked, rows: int, feed: Mapping[str, Array]) -> Array:
         program, steps = (
             linked.program,
-            linked.steps if rows > MOST_CANDIDATES else linked.steps_for_few,
+            linked.steps if rows > self._few else linked.steps_for_few,
         )
         output = np.empty((program.columns, rows), np.float32)
         indices, constants = self._addresses
