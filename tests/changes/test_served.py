@@ -100,4 +100,6 @@ def test_servers_that_share_a_valkey(catalogue, repo):
         store.process.kill()
         with pytest.raises(UnavailableError):
             first.remove(items=[10])
-        check(catalogue, first, [10], [1])
+        call = {"ids": [5, 10], "user": "u3", "context": CONTEXT}
+        assert wait_for(lambda: first.rank("feed", **call).flags, 20) == ("changes_unavailable",)
+        assert first.rank("feed", **call).ids == [10]

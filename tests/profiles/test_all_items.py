@@ -4,6 +4,7 @@ import time
 from dataclasses import replace
 
 import numpy as np
+import onnx
 import pytest
 
 import shortlist
@@ -59,3 +60,38 @@ def test_refusals(model, ranker):
     request = as_request(all_items=True, user="u3", context=CONTEXT)
     with pytest.raises(ExpiredError):
         model.retrieve(replace(request, deadline=time.monotonic() - 1), 5, None)
+
+
+TOWERS = """
+<ir_version: 8, opset_import: ["" : 17]>
+towers (float[n, 9] content, float[n, 9] taste) => (float[n, 1] score) <int64[1] axes = {1}> {
+    item = Sin(content)
+    both = %s(item, taste)
+    each = %s(both)
+    total = ReduceSum(each, axes)
+    score = Sigmoid(total)
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("operators", "sketched"),
+    [(("Mul", "Neg"), True), (("Mul", "Relu"), False), (("Max", "Neg"), False)],
+)
+def test_only_a_linear_score_is_screened_and_it_stays_exact(tmp_path, operators, sketched):
+    rng, ids = np.random.default_rng(0), np.arange(12_345)
+    content = rng.normal(size=(len(ids), 9)).astype(np.float32)
+    content[5], content[6], content[7:200] = np.nan, 0, content[7] + 1e-4 * content[7:200]
+    users = {"user_id": [0, 1, 2], "taste": [[0.0] * 9, -np.sin(content[7]) / 2, content[300] / 4]}
+    source = onnx.parser.parse_model(TOWERS % operators)
+    shortlist.compile(source, tmp_path, items={"item_id": ids, "content": content}, users=users)
+    best = shortlist.load(tmp_path).rank(ids=ids, user=2, top_k=9).ids
+    changed = {"item_id": [best[0], 12_344], "content": content[[6, best[0]]]}
+    model = shortlist.load(
+        shortlist.update(tmp_path, tmp_path, items=changed, remove_items=best[1:3])
+    )
+    assert bool(model.tables["item"].layout.sketch.rows) == sketched
+    for user in range(3):
+        call = {"user": user, "top_k": 60, "exclude": best[3:5]}
+        found, expected = model.rank(all_items=True, **call), model.rank(ids=ids, **call)
+        assert (found.ids, found.scores.tolist()) == (expected.ids, expected.scores.tolist())

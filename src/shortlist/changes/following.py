@@ -25,6 +25,8 @@ from shortlist.runtime.profiles.change import Change
 POLL_SECONDS, RETRY_SECONDS = 0.025, 0.25
 WAIT_SECONDS, WAIT_ROWS = 0.25, 2000
 """Requests wait this long at most for changes to be applied, and not at all for more rows."""
+TRUST_SECONDS = 1
+"""How long the log may be unreadable before replies say so."""
 CHANGES_UNAVAILABLE = "changes_unavailable"
 """The flag of a reply from a model that has not been able to read or apply the log."""
 
@@ -157,18 +159,27 @@ class Follower:
         return {place[0]: read[place] for place in behind}
 
     def _run(self) -> None:
-        failing = False
+        failing, last_read = False, time.monotonic()
         while not self._stopped:
             self._woken.wait(RETRY_SECONDS if failing else POLL_SECONDS)
             self._woken.clear()
             try:
                 self.catch_up()
-                failing = False
+                failing, last_read = False, time.monotonic()
             except Exception as error:
                 _FAILURES.add(1)
                 if not failing:
                     _logger.warning("changes_unreadable", extra={"fields": {"reason": str(error)}})
                 failing = True
+                if time.monotonic() > last_read + TRUST_SECONDS:
+                    self._distrust()
+
+    def _distrust(self) -> None:
+        """Other servers may still be writing. That matters only where changes are in use."""
+        with self._lock:
+            for followed in self._followed:
+                if any(cursor.number for cursor in followed.cursors.values()):
+                    followed.flags = (CHANGES_UNAVAILABLE,)
 
 
 def _apply(followed: _Followed, unseen: _Unseen, own: OwnChanges) -> None:

@@ -21,6 +21,7 @@ from shortlist.server.http.bodies import CORE, json_reply, parse_json, read_body
 from shortlist.server.http.guards import writes
 from shortlist.server.json_fields import check_keys
 from shortlist.stores.places import state_place
+from shortlist.server.process.workspace import Workspace
 from shortlist.v1 import profiles_pb2 as pb
 
 
@@ -31,13 +32,9 @@ class Forgetting(Protocol):
 
 
 class ProfileChanges:
-    def __init__(self, *given: Any) -> None:
-        work, live = given[-2:]
-        by_folder = len(given) == 3
-        self._log = ChangeLog(
-            state_place(given[0].path, given[0].state) if by_folder else work.state
-        )
-        self._follower = Follower(self._log, _word(work) if by_folder else work.signal())
+    def __init__(self, work: Workspace, live: Forgetting | None) -> None:
+        self._log = ChangeLog(work.state)
+        self._follower = Follower(self._log, work.signal())
         self._writer = ChangeWriter(self._log, self._follower)
         self._live = live
         self.follow = self._follower.follow
@@ -101,9 +98,3 @@ def _json_call(read: Callable[..., ChangeCall], keys: tuple[str, ...], text: byt
     body = parse_json(text)
     check_keys(body, keys)
     return read(*map(body.get, keys))
-
-
-def _word(folder: Any) -> mmap.mmap:
-    with (folder / "changes").open("a+b") as file:
-        file.truncate(8)
-        return mmap.mmap(file.fileno(), 8)
