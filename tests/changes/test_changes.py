@@ -4,6 +4,7 @@ import json
 import mmap
 import random
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -12,7 +13,7 @@ import pandas as pd
 import pytest
 
 import shortlist
-from shortlist.changes import checking
+from shortlist.changes import checking, log
 from shortlist.changes.following import Follower
 from shortlist.changes.log import ChangeLog, Cursor
 from shortlist.changes.merging import merge_log
@@ -24,6 +25,7 @@ from shortlist.errors import InputError, TooLargeError
 from shortlist.inputs.ids import as_ids
 from shortlist.runtime.profiles import overlay
 from testkit.profiles import ITEM
+from testkit.stores import Redis
 
 GENRES = ["jazz", "rock", "7", "\u732b"]
 
@@ -31,8 +33,8 @@ GENRES = ["jazz", "rock", "7", "\u732b"]
 class Worker:
     """What a server's worker has, without the transports."""
 
-    def __init__(self, folder, stack):
-        self.state = folder / "state"
+    def __init__(self, folder, stack, state=None):
+        self.state = state or folder / "state"
         self.log = stack.enter_context(closing(ChangeLog(str(self.state))))
         self.follower = stack.enter_context(closing(Follower(self.log, mmap.mmap(-1, 8))))
         self.writer = stack.enter_context(closing(ChangeWriter(self.log, self.follower)))
@@ -159,6 +161,7 @@ def test_a_bad_row_changes_nothing(catalogue, worker, tmp_path):
         ({"item_id": [10, None], "clicks": [9, 9]}, "row 1.*null"),
         ({"item_id": [10], "clicks": [9], "lenght": [9]}, "found 'lenght'"),
         ({"item_id": [10]}, "only the ids"),
+        ([{"item_id": 10, "clicks": 9}, {"item_id": 20}], "row 1.*another call"),
         ({"video": [10], "clicks": [9]}, "expected a column 'item_id'"),
     ]:
         with pytest.raises(InputError, match=message):
@@ -172,7 +175,7 @@ def test_the_later_of_a_change_and_a_bundle_wins(catalogue, worker, tmp_path):
     pd.DataFrame(catalogue.items()).to_parquet(exported)
     catalogue.compile(tmp_path / "1", items=exported)
     worker.load(tmp_path / "1")
-    worker.upsert(catalogue.items([350, 351, 352], [10, 20, 30]))
+    worker.upsert(pd.DataFrame(catalogue.items([350, 351, 352], [10, 20, 30])).set_index("item_id"))
     worker.send(as_remove([40, 50]))
 
     catalogue.compile(tmp_path / "old file", items=exported)
@@ -261,3 +264,30 @@ def test_the_overlay_is_bounded_and_a_fold_frees_it(catalogue, tmp_path, monkeyp
         model = worker.load(tmp_path / "2")
         worker.upsert(catalogue.items([353], [40]))
         check(catalogue, model, [10, 30, 40], [350, 352, 353])
+
+
+@pytest.mark.parametrize("store", ["folder", "valkey"])
+def test_writers_merges_and_readers_at_once(catalogue, tmp_path, monkeypatch, store):
+    monkeypatch.setattr(log, "MERGE_BYTES", 0)
+    monkeypatch.setattr(overlay, "SPARE_BYTES", 64)
+    catalogue.compile(tmp_path / "1")
+    with ExitStack() as stack:
+        url = stack.enter_context(Redis()).url if store == "valkey" else None
+        workers = [Worker(tmp_path, stack, url) for _ in range(2 if url else 1)]
+        models = [worker.load(tmp_path / "1") for worker in workers]
+
+        def write(number):
+            worker, ids = workers[number % len(workers)], [10 * number, -1 - number]
+            for row in range(300, 330):
+                worker.upsert(catalogue.items([0, 0], ids))
+                for name in ITEM:
+                    worker.upsert({"item_id": ids, **catalogue.columns([name], [row, row + 1])})
+                check(catalogue, worker.models["1"], ids, [row, row + 1])
+
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(write, range(4)))
+        assert workers[0].log.head()["item"].merges > 1
+        for worker in workers:
+            worker.follower.catch_up()
+        for model in (*models, workers[0].load(tmp_path / "1")):
+            check(catalogue, model, [0, 10, 20, 30, -1, -2, -3, -4], [329] * 4 + [330] * 4)

@@ -21,7 +21,7 @@ from shortlist.runtime.profiles.change import Change
 
 FORMAT = 1
 MOST_BYTES = 1 << 30
-"""Of one scope's records, past which upserts are refused."""
+"""Of one scope's records, past which upserts are refused. Removals may take as much again."""
 MERGE_BYTES = 16 << 20
 """The log is merged once it has grown by this much, and has doubled."""
 _ENTRY_BYTES = 8 << 10
@@ -158,7 +158,8 @@ class ChangeLog:
 
 
 def _require_room(change: Change, extent: Extent) -> None:
-    if change.action == "upsert" and extent.merged_bytes + extent.later_bytes > MOST_BYTES:
+    most = MOST_BYTES if change.action == "upsert" else 2 * MOST_BYTES
+    if extent.merged_bytes + extent.later_bytes > most:
         raise TooLargeError(
             f"the changes to {change.scope}s take over {MOST_BYTES >> 20:,} MiB; fold them into "
             "the bundles with `shortlist update --state`, and drop them with its --trim"

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import numpy as np
 from google.protobuf.struct_pb2 import Value
 
-from shortlist.errors import InputError, TooLargeError
+from shortlist.errors import InputError, TooLargeError, preview
 from shortlist.inputs.frame import Frame
 from shortlist.inputs.ids import as_id, as_ids, one_id
 from shortlist.inputs.tables import as_frame
@@ -36,7 +37,7 @@ class ChangeCall:
 
 
 def as_upsert(items: Any = None, users: Any = None) -> ChangeCall:
-    return ChangeCall("upsert", {scope: as_frame(rows) for scope, rows in _given(items, users)})
+    return ChangeCall("upsert", {scope: _profiles(rows) for scope, rows in _given(items, users)})
 
 
 def as_remove(items: Any = None, users: Any = None) -> ChangeCall:
@@ -99,6 +100,20 @@ def read_forget(message: pb.ForgetRequest) -> ChangeCall:
 def _given(items: Any, users: Any) -> list[tuple[_Scope, Any]]:
     both: tuple[tuple[_Scope, Any], ...] = ("item", items), ("user", users)
     return [(scope, part) for scope, part in both if part is not None]
+
+
+def _profiles(table: Any) -> Frame:
+    """As for `compile`, a pandas index may be the key."""
+    if hasattr(table, "reset_index") and set(table.index.names).isdisjoint([None, *table.columns]):
+        table = table.reset_index()
+    if isinstance(table, Mapping) and any(map(np.isscalar, table.values())):
+        raise InputError("expected a list for each column, found a single value; put it in [ ]")
+    if isinstance(table, list) and table and isinstance(first := table[0], Mapping):
+        for row, values in enumerate(table):
+            if isinstance(values, Mapping) and (odd := values.keys() ^ first.keys()):
+                reason = f"has other columns than row 0 ({preview(odd)}); send it in another call"
+                raise InputError(reason, row)
+    return as_frame(table)
 
 
 def _listed(ids: Any) -> Any:

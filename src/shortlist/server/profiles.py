@@ -1,7 +1,6 @@
 """The gRPC methods and HTTP routes that change profiles."""
 
 import asyncio
-import mmap
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, Protocol
@@ -20,7 +19,6 @@ from shortlist.server.grpc.methods import CallContext, Methods, Payload, Unary, 
 from shortlist.server.http.bodies import CORE, json_reply, parse_json, read_body
 from shortlist.server.http.guards import writes
 from shortlist.server.json_fields import check_keys
-from shortlist.stores.places import state_place
 from shortlist.server.process.workspace import Workspace
 from shortlist.v1 import profiles_pb2 as pb
 

@@ -106,13 +106,14 @@ class ProfileTable:
         overlay = self.overlay
         rows, sections = overlay.find(ids)[0], overlay.sections
         found = rows >= 0
-        rows, columns = np.maximum(rows, 0), {}
+        columns, present = {}, rows[found]
         for name in names:
             section, array, at = self.column_names[name]
-            sections[section].check(rows[found])
-            values = sections[section].arrays[array]
-            columns[name] = values = values[rows] if at is None else values[rows, at]
-            values[~found] = 0
+            sections[section].check(present)
+            stored = sections[section].arrays[array]
+            stored = stored if at is None else stored[:, at]
+            columns[name] = values = np.zeros((len(rows), *stored.shape[1:]), stored.dtype)
+            values[found] = stored[present]
             if section == "cells":
                 columns[name] = read_text(values, lambda at: sections["text"].take(at)["values"])
         return columns, found
