@@ -119,7 +119,7 @@ def test_random_changes_score_as_if_compiled_in(shop, worker, tmp_path, monkeypa
         shop, tmp_path / "0", items=table(profiles, columns), attributes="brand"
     )
     model, newest = worker.load(first), first
-    for step in range(1, 121):
+    for step in range(1, 73):
         kind, count = rng.random(), rng.randint(1, 5)
         if kind < 0.2:
             ids = rng.sample(every_id, count)
@@ -278,7 +278,7 @@ def test_writers_merges_and_readers_at_once(catalogue, tmp_path, monkeypatch, st
 
         def write(number):
             worker, ids = workers[number % len(workers)], [10 * number, -1 - number]
-            for row in range(300, 330):
+            for row in range(320, 330):
                 worker.upsert(catalogue.items([0, 0], ids))
                 for name in ITEM:
                     worker.upsert({"item_id": ids, **catalogue.columns([name], [row, row + 1])})

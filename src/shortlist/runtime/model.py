@@ -45,6 +45,7 @@ class Model:
         self.schema = bundle.schema
         self.provenance = bundle.provenance
         self.engine = open_engine(bundle)
+        self._score_matrix = getattr(self.engine, "score_matrix", None)
         self.health = InputHealth(bundle, self.engine)
         self.tables = open_tables(bundle, self.engine)
         self.size = sum(map(len, bundle.files.values()))
@@ -63,6 +64,9 @@ class Model:
 
     def score(self, candidates: Any = None, **arguments: Unpack[Arguments]) -> Array:
         """Scores in input order: shape (n,) for one output and (n, k) for several."""
+        bare = type(candidates) is np.ndarray and not arguments
+        if bare and self._score_matrix and (found := self._score_matrix(candidates)) is not None:
+            return found  # type: ignore[no-any-return]
         request = as_request(candidates, **arguments)
         scores = self.evaluate(request)
         values = scores.whole(request.ids)

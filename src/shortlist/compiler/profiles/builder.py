@@ -103,7 +103,8 @@ class TableBuilder:
             index = build_index(joined(self.ids or [np.empty(0, np.int64)], integers), self._key)
         except InputError as error:
             raise locate(self._places, error) from None
-        return TableLayout(bucketed=True, **(facts | self._writer.finish(index, more)))
+        facts.update(self._writer.finish(index, more))
+        return TableLayout(bucketed=True, **facts)
 
 
 def with_sketch(

@@ -106,7 +106,8 @@ class ProfileTable:
         overlay = self.overlay
         rows, sections = overlay.find(ids)[0], overlay.sections
         found = rows >= 0
-        columns, present = {}, rows[found]
+        columns: dict[str, Column] = {}
+        present = rows[found]
         for name in names:
             section, array, at = self.column_names[name]
             sections[section].check(present)
