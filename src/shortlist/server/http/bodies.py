@@ -21,6 +21,7 @@ from shortlist.server.core import Core, decoding_costs
 
 MAX_CONTAINERS = 2_000_000
 """Lists and objects in one body. Empty ones take 20 times their size once parsed."""
+_TINY_BYTES = 1024
 _PARTS_BYTES = 2 << 20
 _JSON_COSTS = decoding_costs()
 
@@ -33,11 +34,15 @@ async def read_body(request: web.Request) -> bytes:
     coding = request.headers.get(hdrs.CONTENT_ENCODING, "identity").lower()
     if coding != "identity":
         check_coding(coding)
-    stream, chunks, seconds = request.content, [], core.settings.peer_timeout
+    stream, seconds = request.content, core.settings.peer_timeout
+    chunks: list[bytes] = []
     try:
         async with nullcontext() if stream.is_eof() else asyncio.timeout(seconds):
-            while chunk := await stream.readany():
+            while not stream.at_eof():
+                chunk, _ = await stream.readchunk()
                 chunks.append(chunk)
+                if len(chunks) > 1 and len(chunks[-2]) + len(chunk) < _TINY_BYTES:
+                    chunks[-2:] = [chunks[-2] + chunk]  # Or each byte could cost an object.
                 ticket.received += len(chunk)
                 if ticket.received > ticket.size:
                     check_size(ticket.received, core.settings.max_message_bytes)

@@ -72,13 +72,16 @@ def _put_back(
 def _read_array(text: bytes, start: int, end: int) -> Array | None:
     """None unless it is a flat list, or rows of one length, of numbers that float64 holds."""
     padded = np.frombuffer(b"".join([_ZEROS, memoryview(text)[start:end], _ZEROS]), np.uint8)
-    count = 1 + int(np.count_nonzero(padded == ord(",")))
-    values, notes = np.empty(count), np.empty((8 + count // 8, 3), np.int64)
-    report, first = np.zeros(3, np.int64), address(padded) + PADDING
+    size = end - start
+    notes = np.empty((8 + size // 64, 3), np.int64)
+    # Room that is never touched costs nothing, until it is so large that it is mapped afresh.
+    commas = size // 2 + len(notes) if size < 1_800_000 else np.count_nonzero(padded == ord(","))
+    values, report, first = np.empty(commas + 2), np.zeros(4, np.int64), address(padded) + PADDING
     parser()(first, address(tables()), address(values), address(notes), len(notes), address(report))
-    ended, width, noted = report.tolist()
-    if ended != first + end - start:
+    ended, count, width, noted = report.tolist()
+    if ended != first + size:
         return None
+    values = values[:count]
     if noted:
         spans = (notes[:noted, 1:] + (start - first)).tolist()
         try:

@@ -172,9 +172,10 @@ def parser() -> Callable[..., None]:
 def _emit_parser() -> Code:
     """parse(text, tables, values, notes, most notes, report).
 
-    `values` has room for one more than the text has commas. A note is a value's position and the
-    addresses of its start and end. The report is the address at which a well-formed list ended, or
-    0; the width of its rows, or 0 if it is flat; and the number of notes.
+    `values` needs room for two more than the text has commas, or than half its bytes plus the
+    notes. A note is a value's position and the addresses of its start and end. The report is the
+    address at which a well-formed list ended, or 0; the number of values; the width of its rows,
+    or 0 if it is flat; and the number of notes.
     """
     code = Code("parse_numbers", 6)
     text, constants, values, notes, most_notes, report = code.arguments
@@ -210,6 +211,6 @@ def _emit_parser() -> Code:
             )
             width.value, mark.value = length, reader.take()
     end = (good.value & mark.value.equals(ord("]"))).select(reader.at.value, 0)
-    for place, word in enumerate([end, width.value, noted.value]):
+    for place, word in enumerate([end, count.value, width.value, noted.value]):
         code.store(word, report + 8 * place)
     return code
