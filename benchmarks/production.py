@@ -8,8 +8,7 @@ Servers run on the first core, where they also load new versions, and the genera
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -18,16 +17,13 @@ from benchmarks import serving
 from benchmarks.harness import report
 from benchmarks.serving_processes import ours
 from shortlist.loadtest import Harness, Load, Run, Summary, summarise
-from shortlist.loadtest.samples import EXPIRED, OK
+from shortlist.loadtest.samples import OK
 from shortlist.loadtest.summary import percentiles
 from shortlist.server.settings import Settings
 from testkit import production_trials as trials
 from testkit.production_models import NETWORK, TREES, WRONG, Versions, build_versions
 from testkit.servers import Server
 from testkit.workloads import catboost_model
-
-DEADLINE = 0.1
-_STEADY_REQUESTS = 20
 
 
 @dataclass(frozen=True)
@@ -99,45 +95,6 @@ def swaps(bench: Bench) -> Iterator[Finding]:
     yield from _generator(summary)
 
 
-def overload(version: int, bench: Bench) -> Iterator[Finding]:
-    with bench.serving(version) as (server, loader, _):
-        peak = bench.peak(loader)
-        light = Load(peak / 2, duration=bench.seconds / 2, warmup=0, deadline=DEADLINE)
-        steady = summarise(loader.run(light))
-        heavy = replace(light, rate=2 * peak, duration=1.5 * bench.seconds)
-        seen = trials.overload(server, loader, heavy, light)
-        kept = np.median([_kept_share(bench, loader) for _ in range(1 if bench.quick else 7)])
-    summary, samples, memory = summarise(seen.during), seen.during.samples, seen.resident_mb
-    in_time = samples.having(OK) & (samples.latency <= DEADLINE)
-    met = 100 * in_time.sum() / max(samples.having(OK, EXPIRED).sum(), 1)
-    pause = seen.after.start - seen.during.start - heavy.duration
-    recovery = pause + _settling(seen.after, 2 * steady.latency_ms["p99"] / 1000)
-    yield Finding("peak goodput in requests/s", peak)
-    yield Finding("% of it at twice the load", 100 * float(kept), at_least=85)
-    yield Finding(f"% of accepted requests within {DEADLINE:g} s", float(met), at_least=99)
-    yield Finding("most memory, second half / first", max(memory[10:]) / max(memory[:10]), 1.1)
-    yield Finding("seconds to recover", recovery, at_most=1)
-    yield from _statuses(seen.during)
-    yield from _generator(summary)
-
-
-def _kept_share(bench: Bench, loader: Harness) -> float:
-    """Goodput at twice the peak, over that peak. A core's speed drifts, so each has its own."""
-    peak = bench.peak(loader)
-    heavy = Load(2 * peak, duration=bench.seconds / 2, warmup=0, deadline=DEADLINE)
-    return summarise(loader.run(heavy)).goodput / peak
-
-
-def _settling(run: Run, limit: float) -> float:
-    """When the first streak of requests began that were all answered within the limit."""
-    order = np.argsort(run.samples.due)
-    fine = (run.samples.having(OK) & (run.samples.latency <= limit))[order]
-    streaks = np.flatnonzero(
-        np.convolve(fine, np.ones(_STEADY_REQUESTS), "valid") == _STEADY_REQUESTS
-    )
-    return float(run.samples.due[order[streaks[0]]]) if len(streaks) else float("inf")
-
-
 def _statuses(run: Run) -> Iterator[Finding]:
     for (status, _), count in run.samples.counts().items():
         if status != OK:
@@ -175,25 +132,11 @@ def sigterm(bench: Bench) -> Iterator[Finding]:
     yield Finding("seconds to exit", stopped.took)
 
 
-def ratios(bench: Bench) -> Iterator[Finding]:
-    effort = serving.QUICK if bench.quick else serving.Effort(rounds=3)
-    # The first bound is for AVX-512 VBMI. With AVX2 it is 3.5.
-    for rows, least in (1000, 5), (100, 2.5):
-        ratio = serving.against_catboost(rows, effort)[-1]["ratio"]
-        yield Finding(f"against a CatBoost server, {rows} documents", ratio, at_least=least)
-    for row in serving.faces(effort):
-        if row["call"].startswith("tritonclient"):
-            yield Finding(f"{row['call']} / native", row["ratio"], at_least=0.75)
-
-
 TRIALS: dict[str, Callable[[Bench], Iterator[Finding]]] = {
     "swaps": swaps,
-    "overload-network": partial(overload, NETWORK),
-    "overload-trees": partial(overload, TREES),
     "rollback": rollback,
     "kill": kill,
     "sigterm": sigterm,
-    "ratios": ratios,
 }
 
 

@@ -35,14 +35,6 @@ class Swaps:
 
 
 @dataclass(frozen=True)
-class Overload:
-    during: Run
-    after: Run
-    resident_mb: list[float]
-    """At even steps through the overload."""
-
-
-@dataclass(frozen=True)
 class Signalled:
     run: Run
     at: float
@@ -117,17 +109,6 @@ def swap(
             memory.append(resident_mb(server.pid))
 
     return Swaps(loader.run(replace(load, duration=_UNTIL_DONE), publish), memory)
-
-
-def overload(server: Server, loader: Harness, heavy: Load, light: Load) -> Overload:
-    memory = []
-
-    def watch() -> None:
-        for _ in range(20):
-            time.sleep(heavy.duration / 20)
-            memory.append(resident_mb(server.pid))
-
-    return Overload(loader.run(heavy, watch), loader.run(replace(light, warmup=0)), memory)
 
 
 def kill_worker(server: Server, loader: Harness) -> Signalled:

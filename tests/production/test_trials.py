@@ -30,9 +30,8 @@ def test_swaps_fail_no_request_and_mix_no_versions(versions, tmp_path):
 def test_overload_is_refused_by_name_and_passes(versions, tmp_path):
     versions.publish(tmp_path, NETWORK)
     with serve(tmp_path, "--max-queue", 4) as server, trials.harness(server, versions) as loader:
-        heavy = Load(concurrency=64, duration=1, warmup=0, deadline=60)
-        seen = trials.overload(server, loader, heavy, Load(concurrency=1, duration=0.5))
-    during, after = summarise(seen.during), summarise(seen.after)
+        during = summarise(loader.run(Load(concurrency=64, duration=1, warmup=0, deadline=60)))
+        after = summarise(loader.run(Load(concurrency=1, duration=0.5, warmup=0)))
     assert during.errors.keys() == {"RESOURCE_EXHAUSTED"} and during.versions.keys() == {"2"}
     assert after.errors == {} and after.versions.keys() == {"2"}
 
