@@ -87,6 +87,7 @@ def moved(tmp_path_factory):
     ranker.save_model(root / "ranker/1/xgboost.json")
     (root / "ranker/1/metrics.json").write_text("{}")
     shortlist.compile(binary, root / "ranker/2")
+    shortlist.compile(three, root / "chances/1.old")
     write_network(root / "network/1/model.onnx")
     with serve(root) as server:
         yield SimpleNamespace(server=server, binary=binary, three=three, ranker=ranker)
@@ -147,7 +148,8 @@ def test_the_model_is_described_as_it_is_configured(triton):
         ("output__0", "FP32", [-1, 2]),
     ]
     assert (config["max_batch_size"], [*map(int, config["input"][0]["dims"])]) == (32768, [4])
-    assert triton.client.get_model_metadata("ranker", **options)["versions"] == ["1"]
+    for model in "ranker", "chances":
+        assert triton.client.get_model_metadata(model, **options)["versions"] == ["1"]
 
 
 def test_a_caller_that_names_no_output_gets_the_configured_ones(moved):

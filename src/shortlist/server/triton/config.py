@@ -79,7 +79,9 @@ class TritonConfig:
     threshold: float = 0.5
 
     def allowed(self, versions: Collection[str]) -> list[str]:
-        return [name for name in versions if name in self.only or not self.only]
+        """Triton passes over a folder such as `2.old`, which would outrank `2` here."""
+        numbered = [name for name in versions if re.fullmatch("0|[1-9][0-9]*", name)]
+        return [name for name in numbered or versions if name in self.only or not self.only]
 
     def shape(self, tensor: ConfiguredTensor) -> tuple[int, ...]:
         """With the axis of the rows."""
