@@ -107,7 +107,7 @@ def assert_agrees(model, x, raw, predicted, tolerance=1e-6):
 
 
 ON_VECTORS = [{"cursor"}, {"levels"}, {"cursor", "levels"}]
-"""The kernels of trees that are not oblivious, and have up to 256 leaves."""
+"""The kernels of trees that are not oblivious, unless they are very large or deep."""
 
 
 def kernels(model):

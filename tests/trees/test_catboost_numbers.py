@@ -175,11 +175,7 @@ def test_trees_of_over_256_leaves(form, rng, tmp_path):
         x, np.sin(9 * x).sum(axis=1), grow_policy="Depthwise", depth=12, iterations=2
     )
     assert trained.get_tree_leaf_counts().min() > 256
-    assert kernels(check(trained, save_catboost(trained, form, tmp_path), x, rng)) <= {
-        "cursor",
-        "levels",
-        "walk",
-    }
+    assert kernels(check(trained, save_catboost(trained, form, tmp_path), x, rng)) in ON_VECTORS
 
 
 def test_a_sum_of_models_and_a_shrunk_model(rng):

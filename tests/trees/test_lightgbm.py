@@ -156,7 +156,7 @@ def test_float64_values_that_float32_cannot_tell_apart(rng):
 def test_trees_of_over_256_leaves_with_over_255_borders(rng):
     x = rng.normal(size=(3000, 2))
     booster = train_lightgbm(x, rng.normal(size=3000), rounds=3, num_leaves=600, max_bin=1000)
-    assert kernels(check(booster, booster, x, rng)) <= {"cursor", "levels", "walk"}
+    assert kernels(check(booster, booster, x, rng)) in ON_VECTORS
 
 
 def test_a_few_leaves_a_billion_times_larger_than_the_rest(rng):

@@ -142,7 +142,7 @@ def test_pruned_nodes_are_left_behind(gamma, rng):
 def test_trees_of_over_256_leaves(rng):
     x = rng.normal(size=(3000, 2))
     booster = train_xgboost(x, np.sin(9 * x).sum(axis=1), 2, max_depth=30, max_bin=1000)
-    assert kernels(check(booster, booster, x, rng)) <= {"cursor", "levels", "walk"}
+    assert kernels(check(booster, booster, x, rng)) in ON_VECTORS
 
 
 @pytest.mark.parametrize("style", STYLES[:3])
