@@ -163,3 +163,13 @@ def test_our_fields_are_numbered_as_tritons():
     for method in POOL.FindServiceByName(SERVICE).methods:
         compare(method.input_type)
         compare(method.output_type)
+
+
+def test_requests_of_one_form_keep_their_own_values_and_ids(triton, ranker):
+    for start in range(3):
+        rows, given = slice(start, start + 50), f"r{start}" * start
+        options = {"request_id": given, "parameters": {"top_k": 2}}
+        result = triton.infer("ranker", {"x": ranker.x[rows]}, **options)
+        assert_allclose(result.as_numpy("score"), np.sort(ranker.scores[rows])[:-3:-1], atol=1e-6)
+        response = result.get_response(**triton.as_json)
+        assert response["id"] == given or not given

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -67,11 +66,7 @@ def read_question(
         option(parameters, "all_items", bool) or False,
     )
     request.deadline, top_k, output = deadline, None, None
-    if envelope.id:
-        # The protocol's id is free text. It always comes back, but names the request only if plain.
-        with suppress(InputError):
-            check_request_id(envelope.id)
-            request.request_id = envelope.id
+    request.request_id = usable_request_id(envelope.id)
     if parameters:
         _apply(parameters, request, arrived)
         top_k, output = count(parameters, "top_k"), option(parameters, "output", str)
@@ -88,6 +83,15 @@ def read_question(
     )
     call = Call(model, request, version, top_k, output, packed=False)
     return Question(call, envelope.id, list(envelope.outputs), ranks)
+
+
+def usable_request_id(given: str) -> str:
+    """The protocol's id is free text. It always comes back, but names the request only if plain."""
+    try:
+        check_request_id(given)
+    except InputError:
+        return ""
+    return given
 
 
 def _apply(parameters: Mapping[str, Any], request: Request, arrived: float) -> None:
@@ -118,7 +122,7 @@ async def answer(core: Core, question: Question) -> Reply:
     outputs = {} if configured and not (question.outputs or question.ranks) else _outputs(result)
     if config:
         outputs |= triton.configured_outputs(config, configured, result, question.ranks)
-    if question.outputs:
+    if question.outputs and question.outputs != [*outputs]:
         # A stage that a fall-back skipped is absent, and that is no fault of the caller's.
         asked = [
             name
@@ -137,7 +141,10 @@ async def answer(core: Core, question: Question) -> Reply:
 def _outputs(result: Scores | Ranking) -> dict[str, Output]:
     values = np.asarray(result.values if isinstance(result, Scores) else result.scores, np.float64)
     outputs: dict[str, Output] = {SCORE: values}
-    outputs.update(zip(result.outputs, [values] if values.ndim == 1 else values.T, strict=True))
+    if values.ndim == 1:
+        outputs[result.outputs[0]] = values
+    else:
+        outputs.update(zip(result.outputs, values.T, strict=True))
     if isinstance(result, Ranking):
         outputs[INDICES] = result.indices
         if result.ids is not None:

@@ -27,7 +27,7 @@ def read_request(
     tensors: Sequence[InputTensor], schema: Callable[[], Schema], most: int, all_items: bool
 ) -> Request:
     """`most` is the limit on candidates. `schema` is called only if names matter."""
-    if len(tensors) == 1 and _is_matrix(tensors[0]) and tensors[0].shape[1] > 1:
+    if is_bare_matrix(tensors):
         return Request(_matrix(tensors[0], most), all_items=all_items)
     if len({tensor.name for tensor in tensors}) < len(tensors):
         raise InputError("expected each input tensor once, found one name twice")
@@ -73,6 +73,11 @@ def _candidates(columns: list[tuple[InputTensor, Input | None]], most: int) -> F
         if _is_matrix(tensor) and (spec is None or (not spec.shape and tensor.shape[1] > 1)):
             return _matrix(tensor, most)
     return as_frame({tensor.name: _column(tensor, spec, most) for tensor, spec in columns})
+
+
+def is_bare_matrix(tensors: Sequence[InputTensor]) -> bool:
+    """Such a request means the same whatever the model's inputs are named."""
+    return len(tensors) == 1 and _is_matrix(tensors[0]) and tensors[0].shape[1] > 1
 
 
 def _is_matrix(tensor: InputTensor) -> bool:
