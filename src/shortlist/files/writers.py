@@ -31,6 +31,8 @@ class ParquetWriter:
             file,
             schema,
             use_dictionary=others,
+            # Give up early on a column of ids, which no dictionary shortens.
+            dictionary_pagesize_limit=1 << 16,
             write_statistics=others,
             compression={path: "none" if name in plain else "snappy" for path, name in leaves},
             write_batch_size=1 << 14,
