@@ -35,7 +35,7 @@ from testkit.servers import serve, wait_for
 from testkit.stores import Kafka
 from testkit.workloads import WORK
 
-EVENTS, ROUNDS, SECONDS, TICK = 100_000, 4, 6, 0.01
+EVENTS, ROUNDS, SECONDS, TICK = 100_000, 4, 5, 0.01
 """The mock keeps 5 MB of each of a topic's four partitions, which bounds a round."""
 NETWORK = """<ir_version: 8, opset_import: ["": 17]>
 views (float[N] item_views_1h) => (float[N] score) {score = Identity(item_views_1h)}"""
@@ -63,7 +63,7 @@ def from_topic(kafka, topic, state, folder):
     delivery.deliver = timed
     url = f"kafka://{kafka.address}/{topic}"
     with closing(TopicReader(url, topic, {"group.protocol": "consumer"})) as reader:
-        reader.run(delivery, stop, to_end=False)
+        reader.run(delivery, stop, to_end=True)
     return marks[1] - marks[0]
 
 
@@ -73,7 +73,7 @@ async def throughput(kafka, folder):
     live = LiveFeatures(state_at(DECLARED, str(folder / "calls")))
     for number in range(ROUNDS):
         events = make_events(rng, EVENTS)
-        kafka.send(f"round{number}", as_messages(events))
+        kafka.send(f"round{number}", as_messages(events), partitions=4)
         sent, start = batches(events), time.perf_counter()
         await record(live, sent)
         seconds += time.perf_counter() - start, from_topic(kafka, f"round{number}", state, folder)

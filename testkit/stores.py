@@ -158,7 +158,8 @@ class Kafka:
         [broker] = self.producer.list_topics(timeout=30).brokers.values()
         self.address = f"{broker.host}:{broker.port}"
 
-    def send(self, topic, values, partition=-1):
-        for value in values:
-            self.producer.produce(topic, value, partition=partition)
+    def send(self, topic, values, partitions=1):
+        """A topic has four partitions, and keeps the last 5 MB of each."""
+        for at, value in enumerate(values):
+            self.producer.produce(topic, value, partition=at % partitions)
         assert self.producer.flush(30) == 0

@@ -53,7 +53,7 @@ def test_the_command_records_events_applies_changes_and_sets_bad_messages_aside(
         {"User_ID": "kept", "timestamp": event(0)["time"] * 1000, "item": 3, "action": "view"},
         [],
     )
-    kafka.send("mixed", messages, 0)
+    kafka.send("mixed", messages)
     words = "ingest", f"kafka://{kafka.address}/mixed", "--server", plain_server.address
     with subprocess.Popen(
         [sys.executable, "-m", "shortlist", *words], cwd=tmp_path, stdout=subprocess.PIPE, text=True
@@ -76,7 +76,7 @@ def test_the_command_records_events_applies_changes_and_sets_bad_messages_aside(
 
 def test_no_offset_is_committed_before_its_events_are_stored(kafka, tmp_path):
     rows = [{"time": event(0)["time"], "user": 1, "video": n % 2, "seen": n > 2} for n in range(9)]
-    kafka.send("rows", encoded(*rows), 0)
+    kafka.send("rows", encoded(*rows))
     state, stop = open_at(tmp_path / "state"), threading.Event()
     store, reading = StoreTarget(state), Reading({"item": "video"}, {"view": "seen", "shown": ""})
 

@@ -2,10 +2,12 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
+import lmdb
 import pytest
 
-from shortlist.errors import InputError
+from shortlist.errors import InputError, UnavailableError
 from shortlist.stores.lmdb_folder import LmdbFolder
 from shortlist.stores.places import is_url, state_place
 
@@ -71,3 +73,18 @@ def test_two_containers_with_one_process_id_are_named_as_the_cause(tmp_path):
         second = subprocess.run([*container, opening], capture_output=True, text=True, input="\n")
         first.communicate(b"\n")
     assert "same process id (1)" in second.stderr
+
+
+def test_a_folder_takes_writes_again_after_its_root_page_could_not_be_written(tmp_path):
+    store = LmdbFolder(tmp_path)
+    environment = store.environment
+
+    def panic(write):
+        raise lmdb.PanicError("MDB_PANIC")
+
+    store.environment = SimpleNamespace(begin=panic, close=environment.close)
+    with pytest.raises(UnavailableError, match="MDB_PANIC"), store.begin():
+        pass
+    with store.begin(write=True) as transaction:
+        assert transaction.put(b"key", b"value")
+    store.close()

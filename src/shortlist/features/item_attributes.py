@@ -14,10 +14,10 @@ from shortlist.inputs.binding import Names
 from shortlist.inputs.casts import as_numbers, is_text
 from shortlist.inputs.columns import as_column
 from shortlist.inputs.frame import Array, Column, Frame, take
-from shortlist.inputs.ids import as_ids
+from shortlist.inputs.ids import Ids, as_ids
 from shortlist.inputs.tables import as_frame
 
-Found = tuple[dict[str, Array], Array]
+Found = tuple[dict[str, Column], Array]
 
 
 def as_catalog(source: Any) -> ItemAttributes:
@@ -29,7 +29,7 @@ def as_catalog(source: Any) -> ItemAttributes:
 
 
 def attribute_codes(
-    catalog: ItemAttributes, name: str, ids: Column, texts: dict[int, str] | None = None
+    catalog: ItemAttributes, name: str, ids: Ids, texts: dict[int, str] | None = None
 ) -> Array:
     """The key to count by, for each item."""
     found, known = catalog.attributes([name], ids)
@@ -67,7 +67,7 @@ def _column(codes: Array, texts: dict[int, str]) -> Column:
 class _NoItems:
     attribute_names = ()
 
-    def attributes(self, names: Sequence[str], ids: Column) -> Found:
+    def attributes(self, names: Sequence[str], ids: Ids) -> Found:
         raise InputError(
             f"the item attribute {names[0]!r} needs a table of items, or a bundle that keeps it"
         )
@@ -86,10 +86,10 @@ class ItemTable:
             )
         self._codes, self._rows = np.unique(as_codes(ids, "item_id"), return_index=True)
 
-    def attributes(self, names: Sequence[str], ids: Column) -> Found:
+    def attributes(self, names: Sequence[str], ids: Ids) -> Found:
         codes = as_codes(ids, "item")
         places = self._codes.searchsorted(codes).clip(max=len(self._codes) - 1)
-        found: dict[str, Any] = {}
+        found: dict[str, Column] = {}
         for name in names:
             if (column := self._columns.get(name)) is None:
                 raise InputError(

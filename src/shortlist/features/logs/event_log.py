@@ -65,6 +65,7 @@ class EventLog:
         path = self._folder / _OWN_FOLDER / "name"
         if not path.exists():
             with replacing(path) as file:
+                file.touch(0o600)
                 file.write_text(new)
         return path.read_text()
 

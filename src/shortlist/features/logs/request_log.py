@@ -129,10 +129,14 @@ def _write(folder: Path, entries: list[_Served]) -> None:
 def _failing_alone(requests: int) -> Iterator[None]:
     try:
         yield
-    except Exception:
+    except Exception as error:
         writer.FAILURES.add(1, "requests")
         _DROPPED.add(requests)
-        _logger.exception("log_not_written", extra={"fields": {"count": requests}})
+        fields, unforeseen = (
+            {"count": requests, "reason": str(error)},
+            not isinstance(error, OSError),
+        )
+        _logger.error("log_not_written", exc_info=unforeseen, extra={"fields": fields})
 
 
 def _kinds(frame: Frame) -> object:

@@ -180,10 +180,10 @@ class EmbeddedStore:
                 transaction.delete(_log_prefix(log) + token)
 
     def sweep(self, compact: Compact) -> Iterator[None]:
-        self._lmdb.environment.reader_check()
         # What is appended after this fold cannot renew a record that had expired before it.
         now = stamp(time.time())
         with self._writing() as transaction:
+            self._lmdb.environment.reader_check()
             self._fold(transaction, compact)
         for kind in COUNTERS, _LOG, QUEUE, USER_COUNTERS:
             for keys in self._scan(kind):
