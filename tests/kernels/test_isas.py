@@ -16,6 +16,7 @@ from shortlist.compiler.trees.compile import compile_forest
 from shortlist.compiler.trees.lower import lower
 from shortlist.compiler.trees.reference import reference_scores
 from shortlist.compiler.trees.verify import hard_rows, kernel_scorer
+from shortlist.inputs.request import as_request
 from shortlist.runtime.bundle import write_bundle
 from shortlist.runtime.kernels import jit
 from shortlist.runtime.kernels.isa import ISAS, available
@@ -91,6 +92,19 @@ def test_scores_are_right_and_the_same_bits_everywhere(recipe, monkeypatch):
             np.testing.assert_array_equal(found, first[rows], f"{isa.name}, {size} rows")
 
 
+def test_stored_and_shared_inputs_last_through_every_span(ranker, tmp_path):
+    x = np.random.default_rng(0).normal(size=(1400, 6)).astype(np.float32)
+    x[:, 2:4] = x[0, 2:4]
+    items = {"item_id": np.arange(1400), "bm25": x[:, 0], "clicks": x[:, 1]}
+    users = {"user_id": [7], "freshness": x[:1, 2]}
+    model = shortlist.load(shortlist.compile(ranker.path, tmp_path / "b", items=items, users=users))
+    assert model.engine.kernel.sliced_names()
+    for rows in 200, 300, 600, 1400:
+        sent = {"query_len": x[:rows, 4], "title_match": x[:rows, 5]}
+        found = model.score(sent, ids=np.arange(rows), user=7, context={"length": float(x[0, 3])})
+        np.testing.assert_allclose(found, ranker.model.predict(x[:rows]), atol=1e-6, rtol=0)
+
+
 @on_x86
 def test_avx512_code_generates_its_own_instructions(monkeypatch):
     listings = []
@@ -119,7 +133,7 @@ def scored_here(tmp_path_factory):
         values, keys = hard_rows(forest, 300)
         coded = [coding.input for coding in forest.codings]
         values[:, coded] = keys[:, coded]
-        scores = shortlist.load(bundle).score(values, raw=True)
+        scores = shortlist.load(bundle).evaluate(as_request(values, raw=True)).values
         np.savez(folder / f"{recipe}.npz", values=values, scores=scores)
     return folder
 
