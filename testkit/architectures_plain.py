@@ -196,26 +196,34 @@ class AutoInt(Ranker):
 
 
 class Transformer(Ranker):
-    """One layer over the history with the candidate appended, read at the candidate's place."""
+    """One layer over the history with the candidate appended, read at the candidate's place.
 
-    def __init__(self, size, norm_first=False):
+    With a causal mask, two layers.
+    """
+
+    def __init__(self, size, norm_first=False, causal=False):
         super().__init__(size)
+        hidden = torch.ones(size.history + 1, size.history + 1, dtype=torch.bool).triu(1)
+        self.causal = hidden if causal else None
         width = 4 * size.width
         self.history = nn.Embedding(size.vocabulary, width)
         self.project = nn.Linear(size.fields * size.width, width)
         self.positions = nn.Parameter(torch.randn(size.history + 1, width) / 10)
         options = {"activation": "gelu", "norm_first": True} if norm_first else {}
         layer = nn.TransformerEncoderLayer(width, 4, 2 * width, batch_first=True, **options)
-        self.encoder = nn.TransformerEncoder(layer, 1, enable_nested_tensor=False)
+        self.encoder = nn.TransformerEncoder(layer, 1 + causal, enable_nested_tensor=False)
         self.mlp = mlp(width + self.flat - size.width, size.layers)
 
     def forward(self, x):
         ids, live = x[HISTORIES[0]], x["live"]
         fields, item = (torch.cat(self.fields(x, scope), 1) for scope in ("user", "item"))
         seen, padded = self.history(ids), ids == 0
+        if self.causal is not None:
+            # The first position attends to itself alone, so it must not be masked.
+            padded = torch.cat([torch.zeros_like(padded[:, :1]), padded[:, 1:]], 1)
         sequence = torch.cat([seen, self.project(item).unsqueeze(1)], 1) + self.positions
         mask = torch.cat([padded, torch.zeros_like(padded[:, :1])], 1)
-        last = self.encoder(sequence, src_key_padding_mask=mask)[:, -1]
+        last = self.encoder(sequence, self.causal, mask, is_causal=False)[:, -1]
         return self.mlp(torch.cat([last, fields, item, self.bottom(live)], 1)).sigmoid()
 
 
@@ -236,6 +244,7 @@ PLAIN = {
     "autoint-mha": AutoInt,
     "autoint-by-hand": partial(AutoInt, by_hand=True),
     "transformer": Transformer,
+    "transformer-causal": partial(Transformer, causal=True),
     "transformer-pre-norm": partial(Transformer, norm_first=True),
 }
 

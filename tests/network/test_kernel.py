@@ -10,7 +10,9 @@ from shortlist.compiler.network.verify import as_batch
 from shortlist.errors import ModelError
 from shortlist.runtime.bundle import parse
 from shortlist.runtime.kernels.isa import available
+from shortlist.runtime.network.kernel import runner
 from shortlist.runtime.network.kernel.program import CONSTANTS_ARRAY, INDICES_ARRAY
+from shortlist.runtime.network.kernel.target import host_target
 from shortlist.runtime.network.kernel.validation import validate
 from shortlist.runtime.network.settings import NetworkSettings
 from tests.support.networks import ById, Graph, assert_close, floats, whole
@@ -65,6 +67,18 @@ def test_a_score_is_the_same_bits_wherever_its_row_is(monkeypatch, isa):
     assert_close(together, whole(graph("batch"), {"x": x}))
     for count in (1, 3, 4, 8, 9, 16, 17, 32, 33):
         assert np.array_equal(model.score(x[-count:]), together[-count:])
+
+
+@pytest.mark.parametrize("isa", available())
+def test_int8_gives_the_same_sums_without_the_dot_product_instructions(tmp_path, monkeypatch, isa):
+    g, x = Graph(), floats(200, 70)
+    source = g.model(y=g.head(g.input("x", 70), 70, 64))
+    bundle = shortlist.compile(source, tmp_path / "b", int8=True, sample={"x": x})
+    expected = shortlist.load(bundle).score(x)
+    monkeypatch.setenv("SHORTLIST_ISA", isa)
+    plain = tuple(name for name in host_target().features if "vnni" not in name)
+    monkeypatch.setattr(runner, "host_target", lambda: replace(host_target(), features=plain))
+    assert_close(shortlist.load(bundle).score(x), expected)
 
 
 def test_a_program_that_reaches_outside_its_data_is_refused(tmp_path):

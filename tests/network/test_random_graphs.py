@@ -64,7 +64,7 @@ def step(g, rng, x, y):
             perm=[2, 0, 1],
         ),
         lambda: pairs(g, rng, g.Concat(x, y, axis=1)),
-        lambda: last_positions(g, g.Concat(x, y, axis=1)),
+        lambda: last_positions(g, g.Concat(x, y, axis=1), rng.integers(2)),
     ]
     return choices[rng.integers(len(choices))]()
 
@@ -78,9 +78,10 @@ def pairs(g, rng, fields):
     return g.Reshape(g.Tanh(g.layer(g.Flatten(g.Mul(left, right)), 80, 16)), [-1, SIDE, SIDE])
 
 
-def last_positions(g, x):
+def last_positions(g, x, causal):
     scores = g.MatMul(g.MatMul(x, g.weights(SIDE, SIDE) / 2), g.Transpose(x, perm=[0, 2, 1]))
-    return g.Slice(g.MatMul(g.Softmax(scores), x), [-SIDE], [9], [1])
+    scores = g.Add(scores, np.triu(np.full((8, 8), -np.inf if causal else 0, np.float32), 1))
+    return g.Slice(g.MatMul(g.Softmax(scores), x), [2], [2 + SIDE], [1])
 
 
 def time_major(g, x):

@@ -3,7 +3,7 @@
 read_source    one tidy ONNX graph, against which every result is checked
 unpack_ranges  named inputs instead of a packed one
 analyse        traces it, and lifts what keeps rows apart to terms for one row
-plans          the algebra: drop_unused, fold_scales, split_products, regroup_sums, split_scopes
+plans          the algebra: the passes of `passes/`, in the order that `plan.py` gives
 assemble       chooses what to cache, and writes the graphs and the kernel's program
 quantize       int8, if asked for
 """

@@ -11,6 +11,7 @@ from shortlist.compiler.network.analysis.source_costs import exported_cost
 from shortlist.compiler.network.kernel.matrices import ByteRange
 from shortlist.compiler.network.passes.choose_cached import group_columns
 from shortlist.compiler.network.passes.drop_unused import drop_unused
+from shortlist.compiler.network.passes.fold_masks import fold_masks
 from shortlist.compiler.network.passes.fold_scales import fold_scales
 from shortlist.compiler.network.passes.regroup_sums import regroup_sums
 from shortlist.compiler.network.passes.split_products import split_products
@@ -44,7 +45,7 @@ def plans(network: Network, rewrite_anyway: bool, algebra: bool = True) -> list[
     scoped = any(spec.scope != "candidate" for spec in network.schema.inputs)
     options = [_finished(network, cut, cut.terms)]
     if algebra and (scoped or rewrite_anyway or network.trace.single):
-        terms = regroup_sums(fold_scales(drop_unused(cut.terms)))
+        terms = regroup_sums(fold_scales(drop_unused(fold_masks(cut.terms))))
         terms = drop_unused(split_scopes(regroup_sums(split_products(terms))))
         options.insert(0, _finished(network, replace(cut, title=WITH_ALGEBRA), terms))
         options.sort(key=lambda plan: plan.cost)

@@ -45,7 +45,7 @@ def multiply_adds(term: Term) -> int:
     if term.op in ("linear", "product", "maximum"):
         return term.size * term.args[0].shape[-1]
     if term.op == "call":
-        return max(term.size, term.args[0].size)
+        return max(term.size, term.args[0].size, int(term.detail.multiply_adds))
     return term.size if term.op == "map" else 0
 
 
@@ -71,7 +71,7 @@ def _graph_work(term: Term) -> float:
     if term.op == "lookup":
         return total + MISS * term.args[0].size
     if term.op == "call":
-        return total + 4 * GRAPH_ELEMENT * multiply_adds(term)
+        return total + float(term.detail.cost)
     if term.op in ("linear", "product"):
         # With few rows, the time goes into reading the matrix.
         rows = term.size // term.args[-1].shape[-1] if term.op == "product" else 0

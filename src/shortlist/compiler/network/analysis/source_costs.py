@@ -13,13 +13,14 @@ from shortlist.compiler.network.source.graphs import reads
 from shortlist.compiler.network.terms.lift_math import einsum_letters
 
 _FREE = {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Shape", "Size", "Dropout"}
-_PASSES = {"Softmax": 3, "LayerNormalization": 3, "Gelu": 3, "Erf": 3, "Where": 4, "Transpose": 2}
+_PASSES = {"GRU": 12, "LSTM": 16, "RNN": 4, "TopK": 40}
+_PASSES |= {"Softmax": 5, "LayerNormalization": 4, "Gelu": 6, "Erf": 6, "Where": 4, "Transpose": 3}
 """The operators that take longer than one pass over their elements."""
 SMALL_PRODUCT = 6000
 """Starting a matrix product of its own for one row."""
 ROW = 300
 """Copying one row of a Gather."""
-ITERATION = 500_000
+ITERATION = 330_000
 """One turn of a loop, which runs a subgraph."""
 
 
@@ -37,7 +38,8 @@ def node_cost(trace: Trace, node: ir.Node) -> float:
         return ITERATION
     size = sum(_elements(trace, value) for value in node.outputs if value.name)
     if products := exported_multiply_adds(trace, node):
-        return NODE + 1.15 * products + GRAPH_ELEMENT * size + SMALL_PRODUCT * _stack(trace, node)
+        passes = GRAPH_ELEMENT * size * _PASSES.get(node.op_type, 1)
+        return NODE + 1.15 * products + passes + SMALL_PRODUCT * _stack(trace, node)
     if node.op_type.startswith("Gather"):
         return NODE + GRAPH_ELEMENT * size + ROW * _elements(trace, inputs[1])
     if node.op_type not in ("Slice", "Expand") and not is_weight(inputs[0]):

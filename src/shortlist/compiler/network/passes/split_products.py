@@ -94,7 +94,7 @@ class _Splitter:
         width, stages = x.shape[-1], _column_stages(x)
         groupings = [stages]
         if len(parts := factors(x)) > 1:
-            groupings.append(sum(_column_stages(p) << 4 * at for at, p in enumerate(parts)))
+            groupings.append(np.sum([_column_stages(p) << 4 * n for n, p in enumerate(parts)], 0))
         if x.op == "view" and 1 < len(x.args) <= MOST_TENSORS:
             tensors = stages.copy()
             for at, (part, mask, _) in enumerate(owners(x.args, x.data)):

@@ -22,7 +22,7 @@ from shortlist.compiler.network.terms.algebra import (
     view,
 )
 from shortlist.compiler.network.terms.indices import marked_positions, positions
-from shortlist.compiler.network.terms.term import REQUEST, STAGES, Term, Varies
+from shortlist.compiler.network.terms.term import STAGES, Term, Varies, shared_elements
 
 LEAST_WORK = 512
 """Of the part that moves. For less, a term of its own costs more than it saves."""
@@ -53,7 +53,7 @@ def _cut(left: Term, right: Term, shape: tuple[int, ...]) -> Term:
     whole = (count, rows, columns)
     for operand, axis in ((right, 2), (left, 1), (right, 1), (left, 2)):
         others = tuple(at for at in range(3) if at != axis)
-        shared = ~(operand.elements & ~np.uint8(REQUEST)).any(axis=others)
+        shared = shared_elements(operand).all(axis=others)
         if shared.all() or operand.size * shared.mean() < LEAST_WORK:
             continue
         groups = [np.flatnonzero(shared), np.flatnonzero(~shared)]

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from shortlist.compiler.network.analysis.source_costs import exported_cost, exported_multiply_adds
 from shortlist.compiler.network.analysis.trace import RowAxis, Trace
 from shortlist.compiler.network.source.embedding_tables import is_weight
 from shortlist.compiler.network.source.graphs import reads
@@ -37,6 +38,19 @@ class OpaqueCall:
     inputs: Sequence[tuple[ir.Value, RowAxis]]
     output: ir.Value
     layout: RowAxis
+    cost: float
+    multiply_adds: int
+
+    @staticmethod
+    def of(
+        trace: Trace,
+        nodes: Sequence[ir.Node],
+        inputs: Sequence[tuple[ir.Value, RowAxis]],
+        output: ir.Value,
+        layout: RowAxis,
+    ) -> "OpaqueCall":
+        products = sum(exported_multiply_adds(trace, node) for node in nodes)
+        return OpaqueCall(nodes, inputs, output, layout, exported_cost(trace, nodes), products)
 
 
 @dataclass
@@ -219,7 +233,7 @@ class Lifter:
             if value is not None
         ]
         given = [arg for arg in args if arg is not None]
-        return call_term(OpaqueCall([node], inputs, output, layout), given, dtype)
+        return call_term(OpaqueCall.of(self.trace, [node], inputs, output, layout), given, dtype)
 
     def _operand(self, value: ir.Value) -> Term:
         if value in self.lifted.terms:

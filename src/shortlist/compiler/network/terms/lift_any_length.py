@@ -37,7 +37,7 @@ def lift_any_length(model: ir.Model, trace: Trace, at_one_length: Lifted) -> Lif
             nodes, edge = upstream(model, [value], given.__contains__)
             layouts = [(part, found) for part in edge if (found := trace.layout(part)) is not None]
             if all(found.axis is not None for _, found in layouts):
-                call = OpaqueCall(nodes, layouts, value, layout)
+                call = OpaqueCall.of(trace, nodes, layouts, value, layout)
                 dtype = at_one_length.terms[value].dtype
                 lifted.terms[value] = call_term(call, [given[part] for part in edge], dtype)
     lifted.terms.update(ragged)

@@ -161,6 +161,11 @@ def sources(term: Term) -> tuple[Term, ...]:
     return term.args if term.op == "view" else (term,)
 
 
+def shared_elements(term: Term) -> Array:
+    """Which elements are the same for all candidates of a request."""
+    return np.asarray(term.elements & int(Varies.ITEM | Varies.CANDIDATE) == 0)
+
+
 def source_index(term: Term) -> Array:
     """Where each element lies in `sources(term)`, laid end to end."""
     return term.data if term.op == "view" else positions(term.shape)

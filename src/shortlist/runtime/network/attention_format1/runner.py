@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 
 import numpy as np
-from llvmlite import binding as llvm
 
 from shortlist.errors import ModelError
 from shortlist.inputs.frame import Array
@@ -18,10 +17,7 @@ from shortlist.runtime.network.settings import ATTENTION_OPERANDS, attention_nam
 class AttentionKernel:
     def __init__(self, program: AttentionProgram, graph: bytes) -> None:
         """`graph` gives the kernel's operands: a row per candidate, and one for the request."""
-        features = chosen().features
-        if "avx2" in features and llvm.get_host_cpu_features().get("fma"):
-            features = (*features, "fma")
-        self._call = compiled(emit_attention, program, features=features).call
+        self._call = compiled(emit_attention, program, features=chosen().features).call
         self._program, self._operands = program, open_session(graph)
         self._scratch = scratch_floats(program) + LANES
         self._names = [attention_name(at) for at in range(len(program.results))]

@@ -27,7 +27,7 @@ def _together(target: KernelTarget) -> int:
 def emit_layer(target: KernelTarget) -> Code:
     """Takes a `ProductStep`'s words, and its tile's width. The matrix is of constants."""
     code, together = NetworkStepCode("network_layer", target, WORDS + 1), _together(target)
-    sums = code.stack(4 * OVERREAD * _TILES * together)
+    sums = code.local(4 * OVERREAD * _TILES * together)
     with code.loop(0, code.fields[2], _TILES) as first, code.loop(0, code.fields[0]) as row:
         with code.when(code.count < 2):
             _emit_tiles(code, first, row, sums, 1)

@@ -8,8 +8,6 @@ The frame is 64-bit words: the indices, the number of candidates and the output,
 buffer its address, its row numbers (or 0, for rows in order) and the bytes of a row.
 """
 
-from collections.abc import Sequence
-
 from shortlist.runtime.kernels.code import F32, I32, I64, Code, Value, Variable, vector
 from shortlist.runtime.network.kernel.target import KernelTarget
 
@@ -39,18 +37,6 @@ class NetworkStepCode(Code):
 
     def buffer(self, number: Value) -> list[Value]:
         return self.words(self._frame + (number + 1) * 24, 3)
-
-    def row(self, buffer: Sequence[Value], lane: Value) -> Value:
-        """The address of a candidate's row, counted from the block's first, or else the last's."""
-        base, numbers, row_bytes = buffer
-        row = Variable((self.first + lane).minimum(self.count - 1))
-        with self.when(numbers.differs(0)):
-            row.value = self.load(I64, numbers + row.value * 8)
-        return base + row.value * row_bytes
-
-    def stack(self, size: int) -> Value:
-        """The address of some bytes that last as long as the call."""
-        return Value(self, self.builder.ptrtoint(self.builder.alloca(I64, size // 8), I64))
 
     def entry(self, address: Value) -> Value:
         """One of the indices."""

@@ -37,10 +37,6 @@ def _intrinsic(name: str, *values: Value) -> Value:
     return first.code.intrinsic(f"llvm.{name}.v{first.lanes}f32", first.type, *values)
 
 
-def _divide(a: Value, b: Value) -> Value:
-    return Value(a.code, a.code.builder.fdiv(a.ir, b.ir))
-
-
 def _truth(mask: Value, like: Value) -> Value:
     return mask.select(like.like(1), 0)
 
@@ -71,7 +67,7 @@ def _log(x: Value) -> Value:
     exponent = (normal + (0x3F800000 - 0x3F3504F3)) >> 23
     m = (normal - ((exponent - 127) << 23)).view(x.type)
     n = exponent.to(F32) - tiny.select(x.like(151), 127)
-    s = _divide(m - 1, m + 1)
+    s = (m - 1) / (m + 1)
     series = s * _polynomial(s * s, [2 / odd for odd in (1, 3, 5, 7, 9)])
     result = multiply_add(n, x.like(_LOG_2[0]), multiply_add(n, x.like(_LOG_2[1]), series))
     special = x.equals(0).select(x.like(-inf), (x > 0).select(x, nan))
@@ -80,7 +76,7 @@ def _log(x: Value) -> Value:
 
 def _tanh(x: Value) -> Value:
     size = _intrinsic("fabs", x)
-    far = x.like(1) - _divide(x.like(2), _exp(size + size) + 1)
+    far = x.like(1) - x.like(2) / (_exp(size + size) + 1)
     near = size * _polynomial(x * x, [1, -1 / 3, 2 / 15, -17 / 315, 62 / 2835])
     return _intrinsic("copysign", (size < 0.3).select(near, far), x)
 
@@ -88,7 +84,7 @@ def _tanh(x: Value) -> Value:
 def _erf(x: Value) -> Value:
     """Formula 7.1.26 of Abramowitz and Stegun's handbook, and the Taylor series near 0."""
     size, square = _intrinsic("fabs", x), x * x
-    t = _divide(x.like(1), multiply_add(size, x.like(0.3275911), x.like(1)))
+    t = x.like(1) / multiply_add(size, x.like(0.3275911), x.like(1))
     tail = t * _polynomial(t, [0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429])
     terms = [(-1) ** n / factorial(n) / (2 * n + 1) * 2 / sqrt(pi) for n in range(4)]
     far = x.like(1) - tail * _exp(square * -1)
@@ -99,7 +95,7 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "Add": lambda a, b: a + b,
     "Sub": lambda a, b: a - b,
     "Mul": lambda a, b: a * b,
-    "Div": _divide,
+    "Div": lambda a, b: a / b,
     "Max": larger,
     "Min": lambda a, b: ((a < b) | a.is_nan()).select(a, b),
     "Greater": lambda a, b: _truth(a > b, a),
@@ -110,7 +106,7 @@ FUNCTIONS: dict[str, Callable[..., Value]] = {
     "Sqrt": lambda x: _intrinsic("sqrt", x),
     "Exp": _exp,
     "Log": _log,
-    "Sigmoid": lambda x: _divide(x.like(1), _exp(x * -1) + 1),
+    "Sigmoid": lambda x: x.like(1) / (_exp(x * -1) + 1),
     "Tanh": _tanh,
     "Erf": _erf,
 }

@@ -31,7 +31,7 @@ class ProductShape:
 
 
 def emit_product(target: KernelTarget, shape: ProductShape) -> Code:
-    product = _Product(NetworkStepCode("network_product", target, WORDS + 3), shape)
+    product = _Product(NetworkStepCode("network_product", target, WORDS), shape)
     code, half = product.code, target.lanes // 2
     if shape.tile < 4:
         product.emit(target.lanes)
@@ -56,21 +56,10 @@ class _Product:
         with code.loop(0, rows, shape.together) as row:
             matrix = base + code.entry(code.indices + (starts + row) * 4) * 4
             with code.loop(0, tiles) as number:
-                self._fetch_ahead(number)
                 for part in range(passes):
                     columns = range(tile * part // passes, tile * (part + 1) // passes)
                     start = matrix + number * tile_stride * 4
                     self._tile(row, number * tile, start, columns, lanes)
-
-    def _fetch_ahead(self, tile: Value) -> None:
-        """The last three words give each of the first tiles a table's row, two blocks on."""
-        code = self.code
-        number, first, count = code.fields[WORDS:]
-        with code.when(tile < count):
-            buffer = code.buffer(number)
-            row = code.row(buffer, first + tile + 2 * code.target.lanes)
-            with code.loop(row, row + buffer[2], 64) as line:
-                code.prefetch(line)
 
     def _tile(self, row: Value, first: Value, matrix: Value, columns: range, lanes: int) -> None:
         code, shape = self.code, self._shape

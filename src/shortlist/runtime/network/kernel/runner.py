@@ -95,11 +95,8 @@ class NetworkKernel:
         return output
 
     def _linked(self, program: KernelProgram) -> _Linked:
-        sources = self._settings.sources
-        validate(program, sources, self._indices, self._constants)
-        return _Linked(
-            program, *(link(program, sources, self._target, few) for few in (False, True))
-        )
+        validate(program, self._settings.sources, self._indices, self._constants)
+        return _Linked(program, *(link(program, self._target, few) for few in (False, True)))
 
 
 def _array(bundle: Bundle, name: str, dtype: type) -> Array:

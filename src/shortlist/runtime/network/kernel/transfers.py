@@ -1,6 +1,6 @@
 """Emits the steps that bring candidates' rows into slots, and results back out."""
 
-from shortlist.runtime.kernels.code import F32, I64, Code, Value, vector
+from shortlist.runtime.kernels.code import F32, I64, Code, Value, Variable, vector
 from shortlist.runtime.network.kernel.frame import NetworkStepCode
 from shortlist.runtime.network.kernel.target import KernelTarget
 
@@ -9,9 +9,13 @@ def emit_load(target: KernelTarget) -> Code:
     """Transposes squares of one register's side, and prefetches the same of the next block."""
     code, side = NetworkStepCode("network_load", target, 3), target.register
     number, width, out = code.fields
-    buffer, rows = code.buffer(number), code.stack(16 * target.lanes)
+    (base, numbers, row_bytes), rows = code.buffer(number), code.local(16 * target.lanes)
     with code.loop(0, 2 * target.lanes) as lane:
-        code.store(code.row(buffer, lane), rows + lane * 8)
+        # Lanes past the end repeat the last candidate.
+        row = Variable((code.first + lane).minimum(code.count - 1))
+        with code.when(numbers.differs(0)):
+            row.value = code.load(I64, numbers + row.value * 8)
+        code.store(base + row.value * row_bytes, rows + lane * 8)
 
     def cell(lane: Value, at: Value) -> Value:
         return code.load(I64, rows + lane * 8) + at * 4
