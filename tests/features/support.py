@@ -5,7 +5,7 @@ import time
 import numpy as np
 
 from shortlist.features.declarations import declare
-from shortlist.features.events.batch import read_events
+from shortlist.features.events.checking import read_events
 from shortlist.features.events.frames import event_frame
 from shortlist.features.item_attributes import as_catalog
 from shortlist.features.state.feature_state import State

@@ -6,7 +6,7 @@ import pytest
 
 from shortlist.errors import InputError, TooLargeError
 from shortlist.features.declarations import declare
-from shortlist.features.events.batch import read_events
+from shortlist.features.events.checking import read_events
 from shortlist.features.events.frames import MAX_EVENTS, event_frame
 from shortlist.features.serving.messages import write_events
 from shortlist.features.state.keys import ABSENT, as_codes, code_of

@@ -12,7 +12,7 @@ import pytest
 import shortlist
 from shortlist.errors import UnavailableError
 from shortlist.features.declarations import Declarations
-from shortlist.features.events.batch import read_events
+from shortlist.features.events.checking import read_events
 from shortlist.features.events.files import EventFile
 from shortlist.features.events.frames import event_frame
 from shortlist.features.events.mapping import Reading

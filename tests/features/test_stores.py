@@ -136,6 +136,18 @@ def test_a_writer_that_dies_at_any_step_is_finished_by_a_retry_or_the_upkeep(
 
 
 @pytest.mark.parametrize("place", ["redis"], indirect=True)
+def test_a_dead_writers_events_do_not_count_again_once_their_retry_is_forgotten(store, monkeypatch):
+    monkeypatch.setattr(remote, "ABANDONED_SECONDS", 0)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(store, "_claim", lambda *_: 1 / 0)
+        append(store, QUEUE, [b"once"], ids=[b"a"], retry_window=0.02)
+    append(store, QUEUE, [b"once"], ids=[b"a"], retry_window=0.02)
+    wait_for(lambda: append(store, OTHER, [b"free"], ids=[b"a"], retry_window=0.001) == [True])
+    list(store.sweep(as_it_is))
+    assert store.read([QUEUE]) == [b"once"]
+
+
+@pytest.mark.parametrize("place", ["redis"], indirect=True)
 def test_a_full_server_takes_nothing(store, _redis):
     _redis.client.config_set("maxmemory", 1)
     with pytest.raises(UnavailableError, match="maxmemory"):

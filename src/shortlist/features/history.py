@@ -9,7 +9,8 @@ import numpy as np
 
 from shortlist.errors import InputError
 from shortlist.features.declarations import Counter, Declarations, Selection, read_declarations
-from shortlist.features.events.batch import CARRIED, EventColumns, read_events
+from shortlist.features.events.batch import CARRIED
+from shortlist.features.events.checking import EventColumns, read_events
 from shortlist.features.events.frames import event_frame
 from shortlist.features.events.times import LAST_TIME, check_times
 from shortlist.features.item_attributes import as_catalog, completed

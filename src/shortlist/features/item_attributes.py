@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from shortlist.errors import InputError, preview
-from shortlist.features.events.batch import EventColumns, find_field
+from shortlist.features.events.checking import EventColumns, find_field
 from shortlist.features.state.keys import ABSENT, as_codes, spelled
 from shortlist.features.values import ItemAttributes
 from shortlist.inputs.binding import Names

@@ -11,11 +11,8 @@ from xxhash import xxh3_128_hexdigest
 
 from shortlist.errors import InputError, preview
 from shortlist.features.declarations import Declarations
-from shortlist.features.events.batch import (
-    Events,
-    number_fields,
-    read_events,
-)
+from shortlist.features.events.batch import Events
+from shortlist.features.events.checking import number_fields, read_events
 from shortlist.features.events.mapping import NESTED, OTHER_NAMES, Reading, by_action
 from shortlist.features.item_attributes import completed
 from shortlist.features.logs.columns import id_text

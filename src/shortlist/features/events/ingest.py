@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
-from shortlist.features.events.batch import read_events
+from shortlist.features.events.checking import read_events
 from shortlist.features.events.files import EventFile
 from shortlist.features.item_attributes import completed
 from shortlist.features.serving.messages import Receipt, receipt_for

@@ -9,7 +9,8 @@ import pyarrow.compute as pc
 
 from shortlist.errors import InputError, preview
 from shortlist.features.declarations import Declarations
-from shortlist.features.events.batch import REQUEST_ID, key_fields, number_fields
+from shortlist.features.events.batch import REQUEST_ID
+from shortlist.features.events.checking import key_fields, number_fields
 from shortlist.features.logs.columns import id_text
 from shortlist.features.values import ItemAttributes
 from shortlist.files import Options

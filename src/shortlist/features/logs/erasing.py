@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from shortlist.errors import InputError
-from shortlist.features.logs.request_log import USER_KEY
+from shortlist.features.logs.request_rows import USER_KEY
 from shortlist.features.logs.samples import logged_codes
 from shortlist.features.logs.writer import FORMAT_KEY, write_file
 from shortlist.features.state.keys import ABSENT, code_of

@@ -16,7 +16,7 @@ import secrets
 import threading
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import orjson
@@ -25,13 +25,8 @@ import pyarrow.compute as pc
 
 from shortlist.errors import InputError
 from shortlist.features.declarations import Declarations
-from shortlist.features.events.batch import (
-    REQUEST_ID,
-    EventColumns,
-    Events,
-    key_fields,
-    number_fields,
-)
+from shortlist.features.events.batch import REQUEST_ID, Events
+from shortlist.features.events.checking import EventColumns, key_fields, number_fields
 from shortlist.features.logs import writer
 from shortlist.features.logs.columns import id_text
 from shortlist.features.logs.writer import EVENTS_FOLDER
@@ -51,7 +46,7 @@ class EventLog:
         self._folder, self._declarations, self._store = folder, declarations, store
         self._note = folder / _OWN_FOLDER / "writing"
         try:
-            with _turn(folder):
+            with nullcontext() if (folder / _OWN_FOLDER / "name").exists() else _turn(folder):
                 self.name = self._kept_name(secrets.token_hex(8))
         except OSError as error:
             raise InputError(f"cannot write a log to {folder}: {error.strerror}") from None

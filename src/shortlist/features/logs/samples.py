@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from shortlist.errors import InputError
 from shortlist.features.events.batch import REQUEST_ID
-from shortlist.features.logs.request_log import ITEM_KEY, REQUEST_TIME, SERVED_RANK, USER_KEY
+from shortlist.features.logs.request_rows import ITEM_KEY, REQUEST_TIME, SERVED_RANK, USER_KEY
 from shortlist.features.logs.writer import FORMAT, FORMAT_KEY
 from shortlist.features.replaying.scratch import PastEvents
 from shortlist.features.replaying.timelines import Timelines, sortable_keys

@@ -8,7 +8,7 @@ import numpy as np
 
 from shortlist.errors import InputError, preview
 from shortlist.features.declarations import CODES_SUFFIX, Declarations, Selection, Session
-from shortlist.features.events.batch import find_field
+from shortlist.features.events.checking import find_field
 from shortlist.features.item_attributes import ItemTable, attribute_codes
 from shortlist.features.serving.matching import accepted_ids, live_inputs
 from shortlist.features.state.keys import ABSENT, as_codes, code_of

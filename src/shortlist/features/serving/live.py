@@ -12,7 +12,8 @@ import numpy as np
 
 from shortlist.errors import InputError, UnavailableError, preview
 from shortlist.features.declarations import Declarations, Selection, Session
-from shortlist.features.events.batch import Events, read_events
+from shortlist.features.events.batch import Events
+from shortlist.features.events.checking import read_events
 from shortlist.features.events.frames import check_size, loose_column
 from shortlist.features.item_attributes import as_catalog, attribute_codes, completed
 from shortlist.features.serving.filling import Filler

@@ -40,7 +40,7 @@ _STARTS_NUMBER = np.isin(np.arange(256), list(b"-0123456789"))
 def code_of(value: Id | None) -> int:
     if value is None or value == "":
         return ABSENT
-    if isinstance(value, str) and len(value) <= _LONGEST_INTEGER and value[-1] <= "9":
+    if isinstance(value, str) and len(value) <= _LONGEST_INTEGER and value.lstrip("-").isdigit():
         with suppress(ValueError):
             value = int(value) if str(int(value)) == value else value
     if isinstance(value, int) and ABSENT < value < -ABSENT:

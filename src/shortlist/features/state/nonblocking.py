@@ -138,6 +138,9 @@ class Upkeep:
     def _run(self) -> None:
         declarations = self._state.declarations
         interval = min(UPKEEP_SECONDS, declarations.cold_after, declarations.expire_after)
+        if not self._state.hot.local:
+            # A dead writer's work can be finished only while its ids are remembered.
+            interval = min(interval, declarations.retry_window / 2)
         while not self._stop.wait(interval / 10):
             try:
                 began = monotonic()

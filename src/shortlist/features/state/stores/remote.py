@@ -47,7 +47,8 @@ from shortlist.stores.valkey_nodes import Command, ValkeyNodes
 
 ABANDONED_SECONDS = 10.0
 """The age at which the upkeep takes an unfinished write for a dead writer's."""
-_LEAST_MARKER_SECONDS = 3600.0
+_STALL_SECONDS = 600.0
+"""How long a marker outlives the claims of its write, for a writer that wakes from a stall."""
 _FORMAT_KEY = b"shortlist:format"
 _UNFINISHED, _LOG, _MARKER = b"w", b"l", b"m"
 
@@ -120,9 +121,16 @@ class RemoteStore:
                 self.replace(keys, records, compact(keys, records))
         return new
 
-    def _carry_out(self, token: bytes, write: Write) -> tuple[Array, set[bytes], list[bytes]]:
+    def _carry_out(
+        self, token: bytes, write: Write, own: bool = True
+    ) -> tuple[Array, set[bytes], list[bytes]]:
         """Which events were new, the tokens that hold the others, and the records to compact."""
-        new, owners = self._claim(token, write)
+        if own or _age(token) < write.retry_window:
+            new, owners = self._claim(token, write)
+        else:
+            # An id that is free by now may be that of a retry, which has been counted.
+            names = ((hashed[0], ("GET", scripts.id_name(hashed))) for hashed in write.ids.tolist())
+            new, owners = np.array([owner == token for owner in self._round(names)], bool), set()
         grown = self._append(token, write.only(new))
         rows = pack_rows(new, write.rows) if write.log and new.any() else b""
         names = _unfinished(token[0]), token, _log(token[0], write.log)
@@ -151,7 +159,7 @@ class RemoteStore:
             parts += zip(keys, cells, [milliseconds(appends.lifetime)] * len(keys), strict=True)
             rooms += [appends.room] * len(keys)
         shares = self._shares((partition_of(key) for key, _, _ in parts), len(parts))
-        life = milliseconds(_marker_seconds(write))
+        life = milliseconds(write.retry_window + _STALL_SECONDS)
         commands = (
             (p, scripts.append(PREFIXES[p] + _MARKER + token, life, map(parts.__getitem__, share)))
             for p, share in shares.items()
@@ -168,11 +176,8 @@ class RemoteStore:
         held = self._round((t[0], ("HEXISTS", _unfinished(t[0]), t)) for t in tokens)
         for token in (token for token, exists in zip(tokens, held, strict=True) if exists):
             [data] = self._round([(token[0], ("HGET", _unfinished(token[0]), token))])
-            if data and _age(token) < _marker_seconds(write := unpack(data)) - ABANDONED_SECONDS:
-                self._carry_out(token, write)
-            elif data:
-                # Its markers may have expired, so what was done of it can no longer be told.
-                self._round([(token[0], ("HDEL", _unfinished(token[0]), token))], True)
+            if data:
+                self._carry_out(token, unpack(data), own=False)
 
     def _tokens(self, name: bytes) -> list[bytes]:
         """The fields of the hash of this name in every partition, oldest first."""
@@ -231,7 +236,3 @@ def _log(partition: int, name: str) -> bytes:
 def _age(token: bytes) -> float:
     """A token is random bytes, the first of them its partition, and then when it was made."""
     return time.time() - int.from_bytes(token[8:])
-
-
-def _marker_seconds(write: Write) -> float:
-    return max(write.retry_window, _LEAST_MARKER_SECONDS)
