@@ -7,7 +7,8 @@ from time import monotonic
 import pytest
 
 from shortlist.errors import OverloadedError
-from shortlist.server.admission.gate import Backlog, Gate, Sender
+from shortlist.server.admission.gate import Gate
+from shortlist.server.admission.tickets import Backlog, Sender
 from shortlist.server.admission.timed import Timed
 from shortlist.server.settings import Settings
 

@@ -4,7 +4,8 @@ import asyncio
 import zlib
 
 from shortlist.errors import InputError, TooLargeError, preview
-from shortlist.server.admission.gate import Gate, Ticket
+from shortlist.server.admission.gate import Gate
+from shortlist.server.admission.tickets import Ticket
 
 CODINGS = ("gzip", "deflate")
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS

@@ -20,7 +20,8 @@ from shortlist.errors import ExpiredError, OverloadedError
 from shortlist.inputs.request import Request
 from shortlist.results import Scorer, Scores
 from shortlist.server.admission.costs import Costs
-from shortlist.server.admission.gate import TICKET, Backlog, Gate
+from shortlist.server.admission.gate import Gate
+from shortlist.server.admission.tickets import TICKET, Backlog
 
 T = TypeVar("T")
 

@@ -2,28 +2,27 @@
 
 import asyncio
 import struct
-from collections.abc import AsyncIterator, Coroutine, Iterable
+from collections.abc import Coroutine, Iterable
 from time import monotonic
 from typing import Any
 
-from shortlist.errors import ExpiredError, InputError, OverloadedError, ShortlistError
+from shortlist.errors import ExpiredError, InputError, ShortlistError
 from shortlist.http2 import Http2Connection
-from shortlist.server.admission.gate import TICKET, Ticket
 from shortlist.server.admission.inflating import check_coding, check_size, inflate, inflate_small
+from shortlist.server.admission.tickets import TICKET, Ticket
 from shortlist.server.admission.timed import Timed
 from shortlist.server.core import Core
 from shortlist.server.grpc import headers as grpc_headers
-from shortlist.server.grpc.methods import SMALL_BYTES, Payload, Streaming, Unary, status_of
+from shortlist.server.grpc.methods import SMALL_BYTES, Payload, Unary, status_of
 
-_PREFIX = struct.Struct(">BI")
+PREFIX = struct.Struct(">BI")
 """Ahead of each message: whether it is compressed, and its length."""
 _LARGE_REPLY_BYTES = 64 << 10
-_MOST_UNREAD_MESSAGES = 64
 MOST_UNSENT_BYTES = 8 << 20
 """A connection whose peer leaves this much unread gets no new replies."""
 
 
-class StreamCall:
+class GrpcCall:
     """What both kinds of call share. It is also the method's `CallContext`."""
 
     def __init__(
@@ -93,7 +92,7 @@ class StreamCall:
             task.add_done_callback(lambda _: timer.cancel())
 
 
-class UnaryCall(StreamCall):
+class UnaryCall(GrpcCall):
     _method: Unary
     _compressed, _received, _expected = 0, 0, -1
 
@@ -102,7 +101,7 @@ class UnaryCall(StreamCall):
         self.receiving = not end
         chunks += pieces
         self._received += sum(map(len, pieces))
-        if self._expected < 0 and self._received >= _PREFIX.size:
+        if self._expected < 0 and self._received >= PREFIX.size:
             self._take_prefix()
         received = self._received
         if received > self._expected >= 0 or len(chunks) > 1024 + (received >> 8):
@@ -122,18 +121,18 @@ class UnaryCall(StreamCall):
 
     def _take_prefix(self) -> None:
         chunks, core = self._chunks, self._core
-        if len(chunks[0]) < _PREFIX.size:
+        if len(chunks[0]) < PREFIX.size:
             chunks[:] = [b"".join(chunks)]
         first = chunks[0]
-        self._compressed, self._expected = compressed, size = _PREFIX.unpack_from(first)
+        self._compressed, self._expected = compressed, size = PREFIX.unpack_from(first)
         check_size(size, SMALL_BYTES if self.ticket is None else core.settings.max_message_bytes)
         if compressed:
             self._check_compression(compressed)
         if self.ticket is not None:
             core.gate.reserve(self.ticket, size)
-        self._received -= _PREFIX.size
+        self._received -= PREFIX.size
         # A view saves copying a large frame.
-        chunks[0] = (first if len(first) < 4096 else memoryview(first))[_PREFIX.size :]
+        chunks[0] = (first if len(first) < 4096 else memoryview(first))[PREFIX.size :]
 
     def _start(self) -> float | None:
         """Most calls are answered before this returns, with no task and no future."""
@@ -195,7 +194,7 @@ class UnaryCall(StreamCall):
 
     def _reply(self, reply: bytes) -> None:
         size, connection = len(reply), self._connection
-        body = _PREFIX.pack(0, size) + reply
+        body = PREFIX.pack(0, size) + reply
         connection.respond(self._stream, grpc_headers.RESPONSE, body, grpc_headers.OK)
         self.close()
         self.since = monotonic()
@@ -203,64 +202,3 @@ class UnaryCall(StreamCall):
             self.unsent = size
             self._core.gate.count_bytes(size)
         connection.flush()
-
-
-class StreamingCall(StreamCall):
-    _method: Streaming
-
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self._buffer, self._responded = bytearray(), False
-        self._messages: asyncio.Queue[bytes | None] = asyncio.Queue()
-        self._await(asyncio.create_task(self._serve()))
-
-    def receive(self, pieces: list[bytes], end: bool) -> None:
-        buffer = self._buffer
-        buffer += b"".join(pieces)
-        self.receiving = not end
-        while len(buffer) >= _PREFIX.size:
-            compressed, length = _PREFIX.unpack_from(buffer)
-            check_size(length, SMALL_BYTES)
-            if len(buffer) < _PREFIX.size + length:
-                break
-            message = bytes(buffer[_PREFIX.size : _PREFIX.size + length])
-            del buffer[: _PREFIX.size + length]
-            if compressed:
-                self._check_compression(compressed)
-                message = inflate_small(message, SMALL_BYTES)
-            if self._messages.qsize() >= _MOST_UNREAD_MESSAGES:
-                raise OverloadedError("too many messages on one stream; read the replies first")
-            self._messages.put_nowait(message)
-        if end:
-            if buffer:
-                raise InputError("expected whole messages, found the last one cut short")
-            self._messages.put_nowait(None)
-
-    async def _requests(self) -> AsyncIterator[Payload]:
-        while (message := await self._messages.get()) is not None:
-            yield message
-
-    async def _serve(self) -> None:
-        connection = self._connection
-        connection.send_headers(self._stream, grpc_headers.RESPONSE)
-        self._responded = True
-        try:
-            async for reply in self._method.answer(self._requests()):
-                if connection.unsent_bytes > MOST_UNSENT_BYTES:
-                    raise OverloadedError("too many replies on this connection are unread")
-                connection.send(self._stream, _PREFIX.pack(0, len(reply)) + reply)
-                connection.flush()
-        except Exception as error:
-            self._task = None
-            self.fail(error)
-        else:
-            self._task, self.since = None, monotonic()
-            connection.send_trailers(self._stream, grpc_headers.OK)
-            self.close()
-            connection.flush()
-
-    def _send_status(self, error: Exception) -> None:
-        if self._responded:
-            self._connection.send_trailers(self._stream, grpc_headers.trailers(*status_of(error)))
-        else:
-            super()._send_status(error)

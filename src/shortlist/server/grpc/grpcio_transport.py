@@ -12,8 +12,9 @@ import grpc
 import grpc.aio
 
 from shortlist.errors import InputError, OverloadedError, ShortlistError
-from shortlist.server.admission.gate import OVERLOADED, Sender
+from shortlist.server.admission.gate import OVERLOADED
 from shortlist.server.admission.inflating import check_size
+from shortlist.server.admission.tickets import Sender
 from shortlist.server.admission.timed import Timed
 from shortlist.server.core import Core
 from shortlist.server.grpc.methods import SMALL_BYTES, Methods, Streaming, Unary, status_of

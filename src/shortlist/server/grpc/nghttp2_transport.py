@@ -14,8 +14,9 @@ from shortlist.http2 import CANCEL, Headers, Http2Connection
 from shortlist.server.admission.gate import OVERLOADED
 from shortlist.server.core import Core
 from shortlist.server.grpc import headers as grpc_headers
-from shortlist.server.grpc.calls import MOST_UNSENT_BYTES, StreamCall, StreamingCall, UnaryCall
+from shortlist.server.grpc.calls import MOST_UNSENT_BYTES, GrpcCall, UnaryCall
 from shortlist.server.grpc.methods import Methods, Streaming, Unary, status_of
+from shortlist.server.grpc.streaming import StreamingCall
 from shortlist.server.process.listener import Listener, Peer
 from shortlist.server.process.ports import Ports
 from shortlist.server.security import Security
@@ -67,7 +68,7 @@ class _GrpcConnection(Http2Connection):
     def __init__(self, server: Nghttp2Transport, peer: Peer) -> None:
         super().__init__(server=True, most_streams=_MOST_STREAMS)
         self._server, self._core, self._peer = server, server.core, peer
-        self._calls: dict[int, StreamCall] = {}
+        self._calls: dict[int, GrpcCall] = {}
         self._unqueued: set[int] = set()
         self._window = 0
         """What was last announced for new streams, or 0 for HTTP/2's default."""

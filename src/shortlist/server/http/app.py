@@ -11,8 +11,9 @@ from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from shortlist.errors import ExpiredError, OverloadedError, ShortlistError
-from shortlist.server.admission.gate import OVERLOADED, TICKET, Ticket
+from shortlist.server.admission.gate import OVERLOADED
 from shortlist.server.admission.inflating import check_size
+from shortlist.server.admission.tickets import TICKET, Ticket
 from shortlist.server.admission.timed import Timed
 from shortlist.server.core import Core
 from shortlist.server.http import plain, rerank

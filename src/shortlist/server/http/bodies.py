@@ -15,8 +15,8 @@ from aiohttp import hdrs, web
 from pydantic_core import from_json
 
 from shortlist.errors import InputError, TooLargeError
-from shortlist.server.admission.gate import TICKET
 from shortlist.server.admission.inflating import check_coding, check_size, inflate
+from shortlist.server.admission.tickets import TICKET
 from shortlist.server.core import Core, decoding_costs
 
 MAX_CONTAINERS = 2_000_000

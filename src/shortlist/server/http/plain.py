@@ -10,7 +10,7 @@ from shortlist.errors import InputError, NotFoundError, ShortlistError
 from shortlist.inputs.limits import check_candidates, check_columns
 from shortlist.inputs.request import Call, as_request
 from shortlist.results import Answer
-from shortlist.server.admission.gate import TICKET
+from shortlist.server.admission.tickets import TICKET
 from shortlist.server.core import decoding_costs
 from shortlist.server.http.bodies import CORE, json_reply, read_body
 from shortlist.server.http.json_numbers import parse_numbers_apart

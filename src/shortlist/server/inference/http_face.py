@@ -7,7 +7,7 @@ import numpy as np
 from aiohttp import hdrs, web
 
 from shortlist.errors import InputError, ShortlistError, preview
-from shortlist.server.admission.gate import TICKET
+from shortlist.server.admission.tickets import TICKET
 from shortlist.server.core import decoding_costs
 from shortlist.server.http.bodies import CORE, json_reply, parse_json, read_body, to_json
 from shortlist.server.http.guards import open_to_all

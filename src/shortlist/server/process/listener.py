@@ -10,7 +10,8 @@ from contextlib import suppress
 from time import monotonic
 
 from shortlist.monitoring import CounterMetric, GaugeMetric
-from shortlist.server.admission.gate import Gate, Sender
+from shortlist.server.admission.gate import Gate
+from shortlist.server.admission.tickets import Sender
 from shortlist.server.settings import Settings
 
 _FIRST_REQUEST_SECONDS = 10.0
