@@ -43,7 +43,7 @@ async def test_a_request_waits_for_at_most_half_of_its_time():
 @on_loop
 async def test_after_many_refusals_the_queue_is_kept_short_for_a_while():
     gate, now = Gate(Settings(Path(), max_queue=20)), monotonic()
-    tickets = fill(gate, None)
+    gate.pace, tickets = 0.002, fill(gate, None)
     for ticket in tickets[:10]:
         gate.wait_for_turn(lambda: None)
         gate.release(ticket)

@@ -21,7 +21,7 @@ _NO_QUEUE = 4
 _LONG_STREAK = 3
 _STALLED_SECONDS = 0.05
 _SHEDDING_SECONDS = 1.0
-_TIGHT_SECONDS, _TIGHT_WAIT_SECONDS = 2.0, 0.004
+_TIGHT_SECONDS, _TIGHT_WAIT_SECONDS = 2.0, 0.01
 """Once many requests are being refused, a long queue helps nobody, and its messages fall out of
 the processor's caches. So it is kept short for a while, and then allowed to grow again."""
 _LEAST_PATIENCE_SECONDS = 0.02

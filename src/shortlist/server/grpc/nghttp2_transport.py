@@ -73,6 +73,8 @@ class _GrpcConnection(Http2Connection):
         self._window = 0
         """What was last announced for new streams, or 0 for HTTP/2's default."""
         self._retiring = False
+        self._just_refused: Headers | None = None
+        """The headers of a call that was refused for overload within the present read."""
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
@@ -88,21 +90,28 @@ class _GrpcConnection(Http2Connection):
         for stream in list(self._calls):
             self.on_stream_closed(stream, CANCEL)
 
+    def buffer_updated(self, nbytes: int) -> None:
+        self._just_refused = None
+        Http2Connection.buffer_updated(self, nbytes)
+
     def on_settings(self) -> None:
         self._peer.greeted = True
 
     def on_headers(self, stream: int, headers: Headers, end: bool) -> None:
-        if stream not in self._calls:
+        if headers == self._just_refused:  # Most of a refusal's cost would be deciding it again.
+            self._core.reject(_OVERLOAD)
+            self.refuse(stream, _OVERLOAD_RESPONSE, still_sending=not end)
+        elif stream not in self._calls:
             try:
-                self._open(stream, dict(headers), end)
+                self._open(stream, headers, end)
             except ShortlistError as error:
                 self._core.reject(error)
                 self.refuse(stream, grpc_headers.refusal(*status_of(error)), still_sending=not end)
         if end:
             self.on_data(stream, [], True)
 
-    def _open(self, stream: int, headers: dict[bytes, bytes], end: bool) -> None:
-        core, security = self._core, self._server.security
+    def _open(self, stream: int, fields: Headers, end: bool) -> None:
+        core, security, headers = self._core, self._server.security, dict(fields)
         method = self._server.methods.get(headers.get(b":path", b""))
         if (
             method is None
@@ -122,8 +131,8 @@ class _GrpcConnection(Http2Connection):
         if not self._calls or self.unsent_bytes < MOST_UNSENT_BYTES:
             ticket = core.gate.admit(self._peer, now, deadline)
         if ticket is None:
-            core.reject(_OVERLOAD)
-            self.refuse(stream, _OVERLOAD_RESPONSE, still_sending=not end)
+            self._just_refused = fields
+            self.on_headers(stream, fields, end)
             return self._set_window(_SHEDDING_WINDOW_BYTES)
         self._calls[stream] = UnaryCall(self, core, stream, headers, now, deadline, ticket, method)
         if self._window != _WINDOW_BYTES:

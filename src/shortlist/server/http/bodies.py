@@ -6,6 +6,7 @@ Content-Type is never looked at: `curl -d` sends a form's, and tritonclient send
 import asyncio
 from contextlib import nullcontext
 from functools import partial
+from io import BytesIO
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from shortlist.server.core import Core, decoding_costs
 
 MAX_CONTAINERS = 2_000_000
 """Lists and objects in one body. Empty ones take 20 times their size once parsed."""
-_TINY_BYTES = 1024
+_MOST_CHUNKS = 24
 _PARTS_BYTES = 2 << 20
 _JSON_COSTS = decoding_costs()
 
@@ -36,13 +37,15 @@ async def read_body(request: web.Request) -> bytes:
         check_coding(coding)
     stream, seconds = request.content, core.settings.peer_timeout
     chunks: list[bytes] = []
+    earlier = BytesIO()
     try:
         async with nullcontext() if stream.is_eof() else asyncio.timeout(seconds):
             while not stream.at_eof():
                 chunk, _ = await stream.readchunk()
                 chunks.append(chunk)
-                if len(chunks) > 1 and len(chunks[-2]) + len(chunk) < _TINY_BYTES:
-                    chunks[-2:] = [chunks[-2] + chunk]  # Or each byte could cost an object.
+                if len(chunks) == _MOST_CHUNKS:  # Joining a long body would hold it twice.
+                    earlier.writelines(chunks)
+                    chunks.clear()
                 ticket.received += len(chunk)
                 if ticket.received > ticket.size:
                     check_size(ticket.received, core.settings.max_message_bytes)
@@ -50,7 +53,9 @@ async def read_body(request: web.Request) -> bytes:
     except TimeoutError:
         raise InputError(f"expected the whole body within {seconds:g} seconds") from None
     await core.gate.turn(ticket)
-    body = b"".join(chunks)
+    if earlier.tell():
+        earlier.writelines(chunks)
+    body = earlier.getvalue() or b"".join(chunks)
     if coding == "identity":
         return body
     chunks.clear()

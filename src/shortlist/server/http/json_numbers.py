@@ -18,7 +18,7 @@ from shortlist.runtime.kernels.jit import address
 from shortlist.server.http.bodies import parse_json
 from shortlist.server.http.number_kernel import PADDING, parser, tables
 
-_LONG_LIST = re.compile(rb'":\s{0,80}(?=\[[^"}]{1024})')
+_LONG_LIST = re.compile(rb'":\s{0,80}(?=\[[^"}]{256})')
 _ZEROS = bytes(PADDING)
 _MARK = secrets.token_hex(8)
 
