@@ -92,11 +92,18 @@ class InputHealth:
         return counts
 
     def drift(self, bins: Array) -> Array:
-        """Each input's population stability index: 0.1 is a slight shift and 0.25 a large one."""
+        """Each input's population stability index: 0.1 is a slight shift and 0.25 a large one.
+
+        It is net of what chance gives on average for so many values, and NaN for too few.
+        """
         both = np.stack([bins, self._reference.bins])
         totals = both.sum(axis=2, keepdims=True)
         found, expected = np.maximum(both / np.maximum(totals, 1), 1e-4)
         index = ((found - expected) * np.log(found / expected)).sum(axis=1)
+        chance = (np.count_nonzero(both[1], axis=1) - 1) * (1 / np.maximum(totals, 1)).sum(
+            axis=(0, 2)
+        )
+        index = np.maximum(index - chance, 0)
         return np.where((totals[0, :, 0] >= _FEWEST_VALUES) & (totals[1, :, 0] > 0), index, np.nan)
 
     def numbers(self, batch: Batch) -> Iterator[tuple[list[int], Array]]:

@@ -45,7 +45,7 @@ MOST_BORDERS = 254
 LAST_BIN = 255
 """Above the bin of any number."""
 _CACHED_BYTES = 1 << 20
-"""A matrix of up to this size is taken to be in the cache, where fetching ahead only costs time."""
+"""A matrix of up to this size is taken to be in the cache, so its next block is not fetched."""
 _SEARCH_WORDS, _SETTLING = 13, 6
 """The words that describe a search, and the first of those that say where its bins go."""
 
@@ -97,7 +97,7 @@ def binning_step(isa: Isa, source: FloatMatrix, searches: Sequence[tuple[int, Se
     function = compiled(_emit, isa, source.double, source.exact, features=isa.features)
     fields = (
         source.argument,
-        source.width >= isa.panel,
+        source.width,
         source.constant,
         words,
         len(words),
@@ -108,12 +108,12 @@ def binning_step(isa: Isa, source: FloatMatrix, searches: Sequence[tuple[int, Se
 
 def _emit(isa: Isa, double: bool, exact: bool) -> StepCode:
     code = StepCode("binning")
-    argument, wide, constant, searches, count = code.fields(5)
+    argument, width, constant, searches, count = code.fields(5)
     matrix, row_stride, column_stride = code.words(code.scratch + argument, 3)
     row_stride = constant.equals(0).select(row_stride, 0)
     kind, size = (F64, 8) if double else (F32, 4)
     block = _Block(code, isa, kind, matrix + code.start * row_stride, row_stride)
-    by_rows = column_stride.equals(size) & wide.differs(0) & (code.rows > block.lanes - 1)
+    by_rows = column_stride.equals(size) & (width > isa.panel - 1) & (code.rows > block.lanes - 1)
     # Each search fetches its share of the next block: a column, or as many bytes of whole rows.
     share = by_rows.select(matrix.like(size * BLOCK), column_stride)
     next_block = block.first + (code.rows & BLOCK) * row_stride
@@ -132,6 +132,8 @@ def _emit(isa: Isa, double: bool, exact: bool) -> StepCode:
             block.read_column(column * column_stride, values)
         with code.when(from_memory):
             code.prefetch(next_block + column * share, size * BLOCK)
+        with code.when(by_rows):
+            block.fetch_ahead(column, width)
         with code.loop(0, code.rows, isa.width * isa.unroll) as row:
             found, tied = find_bins(isa, values + row * 4, *table)
             if exact:
@@ -165,6 +167,18 @@ class _Block:
                 at += self.stride
             for slot, values in enumerate(transpose_floats(rows)):
                 code.store(values, code.scratch + row * 4 + (VALUES + slot * 4 * BLOCK))
+
+    def fetch_ahead(self, column: Value, width: Value) -> None:
+        """The columns of one cache line share out the rows, and fetch the next line but one."""
+        size = bits_of(self.kind) // 8
+        in_line, rows = 64 // size, BLOCK * size // 64
+        row, later = (column & in_line - 1) * rows, (column & -in_line) + 2 * in_line
+        wraps = later > width - 1  # Then it is one of the next block's first lines.
+        at = self.first + wraps.select(row + BLOCK, row) * self.stride
+        at += wraps.select(later - (width + in_line - 1 & -in_line), later) * size
+        for _ in range(rows):
+            self.code.prefetch(at)
+            at += self.stride
 
     def read_column(self, offset: Value, values: Value) -> None:
         code, first, size = self.code, self.first + offset, bits_of(self.kind) // 8
