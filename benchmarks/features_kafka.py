@@ -125,14 +125,15 @@ def served(kafka, folder, rates):
 def main():
     options = argparse.ArgumentParser(description=__doc__)
     options.add_argument("--rates", default="50000,100000")
-    rates = list(map(int, options.parse_args().rates.split(",")))
+    rates = list(map(int, filter(None, options.parse_args().rates.split(","))))
     pin(0)
     kafka = Kafka()
     pin()
     WORK.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=WORK) as folder:
         report("features_kafka", [asyncio.run(throughput(kafka, Path(folder)))])
-        report("features_kafka_delay", served(kafka, Path(folder), rates))
+        if rates:
+            report("features_kafka_delay", served(kafka, Path(folder), rates))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,3 @@
-import gc
 import os
 import re
 import signal
@@ -163,8 +162,5 @@ def _ingest_topic(
         signal.signal(number, lambda *_: stop.set())
     delivery = Delivery(target, how, rejects, stop)
     delivery.check()
-    # Reference counts free a batch's messages, so looking for cycles among them is waste.
-    gc.freeze()
-    gc.set_threshold(100_000)
     topic.run(delivery, stop, to_end)
     print(delivery.tally)

@@ -1,11 +1,12 @@
 """Consumes a topic as a member of a group, and commits offsets once the events are stored."""
 
+import gc
 import logging
 import sys
 import threading
 import time
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from confluent_kafka import Consumer, KafkaError, KafkaException
@@ -64,7 +65,7 @@ class TopicReader:
         self._consumer.subscribe([self.topic], on_assign=lambda *_: self._ended.clear())
         commit, report = _Every(COMMIT_SECONDS), _Every(REPORT_SECONDS)
         uncommitted = False
-        with suppress(Stopped):
+        with _seldom_collecting(), suppress(Stopped):
             while not stop.is_set() and not (to_end and self._at_end()):
                 messages = self._next(to_end)
                 once_only = delivery.deliver(messages)
@@ -114,6 +115,17 @@ class TopicReader:
 
     def close(self) -> None:
         self._consumer.close()
+
+
+@contextmanager
+def _seldom_collecting() -> Iterator[None]:
+    """Reference counts free a batch's messages, so looking for cycles among them is waste."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(20 * BATCH_MESSAGES)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 class _Every:

@@ -7,6 +7,7 @@ A message is an event, or one of these profile changes:
     {"forget": {"user": 42}}
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby, repeat
 from typing import Any, Protocol
@@ -86,10 +87,10 @@ def send_apart(
 def events_of(
     messages: list[Message], bodies: list[Body], declarations: Declarations, reading: Reading
 ) -> Frame:
-    keys = set().union(*bodies)
-    if NESTED in keys:
+    keys = _keys(bodies)
+    if NESTED in keys.get(NESTED, ()):
         bodies = [dict(flattened(body, row)) for row, body in enumerate(bodies)]
-        keys = set().union(*bodies)
+        keys = _keys(bodies)
     fields: dict[str, Column] = {}
     for name in reading.fields(declarations):
         mapped = reading.columns.get(name)
@@ -112,11 +113,19 @@ def events_of(
     return EMPTY.extended(fields, len(rows))
 
 
-def _values(bodies: list[Body], keys: set[str], names: Sequence[str]) -> list[Any]:
+def _keys(bodies: list[Body]) -> dict[str, list[str]]:
+    """The spellings of each key."""
+    spellings = defaultdict(list)
+    for key in sorted(set().union(*bodies)):
+        spellings[fold(key)].append(key)
+    return spellings
+
+
+def _values(bodies: list[Body], keys: dict[str, list[str]], names: Sequence[str]) -> list[Any]:
     """Of the first of these names that each message has, in any letter case. Empty if none has."""
-    spellings = (key for name in names for key in (name, *sorted(keys)) if fold(key) == fold(name))
+    found = (key for name in names for key in sorted(keys.get(fold(name), ()), key=name.__ne__))
     values: list[Any] = []
-    for key in dict.fromkeys(key for key in spellings if key in keys):
+    for key in dict.fromkeys(found):
         more = list(map(dict.get, bodies, repeat(key)))
         values = (
             [b if a is None else a for a, b in zip(values, more, strict=True)] if values else more
