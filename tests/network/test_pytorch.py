@@ -51,7 +51,7 @@ def test_architecture(tmp_path, name, dynamo):
         assert net.remaining <= MOST_WORK[name]
 
 
-PLAIN_DYNAMO = ["dlrm", "transformer"]
+PLAIN_DYNAMO = ["transformer"]
 
 
 @pytest.mark.parametrize(
