@@ -129,8 +129,8 @@ class RemoteStore:
             new, owners = self._claim(token, write)
         else:
             # An id that is free by now may be that of a retry, which has been counted.
-            names = ((hashed[0], ("GET", scripts.id_name(hashed))) for hashed in write.ids.tolist())
-            new, owners = np.array([owner == token for owner in self._round(names)], bool), set()
+            asked = ((hashed[0], ("GET", scripts.id_name(hashed))) for hashed in write.ids.tolist())
+            new, owners = np.array([owner == token for owner in self._round(asked)], bool), set()
         grown = self._append(token, write.only(new))
         rows = pack_rows(new, write.rows) if write.log and new.any() else b""
         names = _unfinished(token[0]), token, _log(token[0], write.log)
