@@ -17,7 +17,7 @@ from .judgements import Judgements
 from .params import Params
 
 OBJECTIVES = {"pointwise": "regression", "pairwise": "lambdarank", "listwise": "rank_xendcg"}
-TREES_PER_CHECKPOINT = 50
+TREES_PER_CHECKPOINT = 25
 MODEL = "model.txt"
 
 

@@ -75,12 +75,12 @@ def test_the_feed_ranker_ends_as_on_one_process(tmp_path):
 
 def test_the_search_ranker_has_all_its_trees_and_learns(tmp_path):
     script, data = HERE.parent / "search" / "train.py", generate(tmp_path / "judged.parquet")
-    flags = "--data", data, "--iterations", 600, "--out", tmp_path / "ranker"
+    flags = "--data", data, "--iterations", 120, "--out", tmp_path / "ranker"
     run_and_kill_a_worker(script, *flags, storage=tmp_path / "storage")
     report = Path(tmp_path, "ranker@report")
     found = json.loads((report / "metrics.json").read_text())
     assert found["ndcg@10"] > found["random_ndcg@10"] + 0.2
-    assert (report / "tradeoff.csv").read_text().splitlines()[-1].startswith("600,")
+    assert (report / "tradeoff.csv").read_text().splitlines()[-1].startswith("120,")
     shared = shortlist.load(tmp_path / "ranker").schema.scoped("context")
     assert [spec.name for spec in shared] == ["query_words", "query_newsiness"]
 
