@@ -27,7 +27,7 @@ import shortlist
 from benchmarks import feed_rival
 from benchmarks.harness import check, report
 from benchmarks.serving_calls import Calls, native
-from benchmarks.serving_processes import cpu_seconds, on_server_core, ours
+from benchmarks.serving_processes import on_server_core, ours
 from models.feed.dataset import SENT, TASKS, Columns, Dataset, read_dataset, take
 from models.feed.learner import Learner
 from models.feed.params import read_params
@@ -37,6 +37,7 @@ from shortlist.client.connection import Connection
 from shortlist.files import open_table
 from shortlist.inputs.request import as_request
 from shortlist.loadtest import GrpcTarget, Harness, Load, Summary, Traffic, summarise
+from testkit.servers import cpu_seconds
 from testkit.stores import Redis
 from testkit.workloads import WORK
 

@@ -1,7 +1,6 @@
 """Finds the fields of a protobuf message without parsing it, which would copy the large ones."""
 
 from collections.abc import Container, Iterator
-from contextlib import suppress
 
 from google.protobuf.message import DecodeError
 
@@ -59,15 +58,6 @@ def fields(data: Buffer, at: int, stop: int) -> Iterator[tuple[int, int, int]]:
             at = end
     except LookupError:
         raise DecodeError from None
-
-
-def field_at(data: Buffer, at: int) -> tuple[int, int, int]:
-    """The number, start and end of the length-delimited field at `at`, or else zeros."""
-    with suppress(DecodeError):
-        tag, start, end = next(fields(data, at, len(data)), (0, 0, 0))
-        if tag & 7 == _LENGTH_DELIMITED:
-            return tag >> 3, start, end
-    return 0, 0, 0
 
 
 def _varint(data: Buffer, first: int, at: int) -> tuple[int, int]:

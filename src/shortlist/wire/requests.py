@@ -12,9 +12,7 @@ from google.protobuf.struct_pb2 import Value
 from shortlist.errors import InputError, TooLargeError
 from shortlist.inputs.frame import EMPTY, Frame
 from shortlist.inputs.ids import Ids, as_id, as_ids
-from shortlist.inputs.limits import MAX_COLUMNS as MAX_COLUMNS
-from shortlist.inputs.limits import check_candidates as check_candidates
-from shortlist.inputs.limits import check_columns
+from shortlist.inputs.limits import check_candidates, check_columns
 from shortlist.inputs.request import Call, Request
 from shortlist.inputs.tables import as_context, as_frame
 from shortlist.schema import Id
