@@ -23,7 +23,7 @@ import numpy as np
 import shortlist
 from benchmarks import serving_calls as calls
 from benchmarks.harness import check, report
-from benchmarks.serving_drivers import Driver, by_client, by_h2load, counted, race
+from benchmarks.serving_drivers import Driver, by_client, by_h2load, by_lone_caller, counted, race
 from benchmarks.serving_processes import ours, released, theirs
 from benchmarks.serving_triton import perf_analyzer, triton
 from shortlist.inputs.frame import Array
@@ -138,7 +138,7 @@ def against_release(effort: Effort) -> list[Row]:
                 for name, server in servers.items()
             }
             agree(rivals, expected)
-            times = timed(rivals, effort, partial(by_client, lone=True))
+            times = timed(rivals, effort, by_lone_caller)
             found.append(compared(f"median latency of a lone call of {rows:,}", times))
         rivals = {
             name: (

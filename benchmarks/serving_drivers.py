@@ -5,11 +5,14 @@ import statistics
 import struct
 import subprocess
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
+from itertools import cycle, pairwise
 from pathlib import Path
+
+import grpc
 
 from benchmarks.serving_calls import Calls
 from shortlist.loadtest import GrpcioTarget, GrpcTarget, Harness, Load, summarise
@@ -65,8 +68,8 @@ def by_h2load(calls: Calls, pid: int, seconds: float) -> Iterator[Driver]:
 
 
 @contextmanager
-def by_client(calls: Calls, pid: int, seconds: float, *, lone: bool = False) -> Iterator[Driver]:
-    """Through grpcio, if it is gRPC. With `lone`, it gives the median latency of one caller."""
+def by_client(calls: Calls, pid: int, seconds: float) -> Iterator[Driver]:
+    """Through grpcio, if it is gRPC."""
     target = calls.target
     if isinstance(target, GrpcTarget):
         target = GrpcioTarget(target.connection, target.method)
@@ -75,12 +78,29 @@ def by_client(calls: Calls, pid: int, seconds: float, *, lone: bool = False) -> 
     with Harness(target, calls.traffic, connections=2, server_cpu=cpu) as harness:
 
         def drive() -> float:
-            run = harness.run(replace(load, concurrency=1) if lone else load)
+            run = harness.run(load)
             summary = summarise(run)
             if summary.errors or run.server_cpu_seconds is None:
                 raise SystemExit(f"calls failed: {summary.error_messages}")
-            if lone:
-                return summary.latency_ms["p50"] / 1000
             return run.server_cpu_seconds / summary.requests
+
+        yield drive
+
+
+@contextmanager
+def by_lone_caller(calls: Calls, _: int, seconds: float) -> Iterator[Driver]:
+    """In place of CPU time, the median latency of grpcio's blocking call, which `Client` makes."""
+    assert isinstance(calls.target, GrpcTarget)
+    with calls.target.connection.open(grpc) as channel:
+        call = channel.unary_unary(calls.target.method)
+
+        def drive() -> float:
+            moments = [time.perf_counter()]
+            for message in cycle(calls.traffic.messages):
+                call(message, timeout=30)
+                moments.append(time.perf_counter())
+                if moments[-1] - moments[0] > seconds:
+                    break
+            return statistics.median(end - start for start, end in pairwise(moments))
 
         yield drive

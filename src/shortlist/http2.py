@@ -17,7 +17,7 @@ Headers = Sequence[tuple[bytes, bytes]]
 NO_ERROR, REFUSED_STREAM, CANCEL = 0, 7, 8
 """Reasons for the end of a stream."""
 
-_READ_BYTES, _WRITE_BYTES = 1024 << 10, 256 << 10
+_READ_BYTES, _WRITE_BYTES = 1 << 20, 256 << 10
 _EVENTS_BEFORE_A_PAUSE = 2000
 """After a read of so many frames, other connections are read before this one is again."""
 _LINGER_SECONDS = 2.0
@@ -66,7 +66,7 @@ class Http2Connection(asyncio.BufferedProtocol):
         )
         self._buffer = _read_buffer.view
         self._unwanted: list[int] = []
-        self._handling = self._blocked = False
+        self._handling = self._blocked = self._flush_due = False
         self.ended = False
 
     def on_headers(self, stream: int, headers: Headers, end: bool) -> None:
@@ -128,7 +128,14 @@ class Http2Connection(asyncio.BufferedProtocol):
         self._blocked = False
         asyncio.get_running_loop().call_soon(self.flush)
 
+    def flush_soon(self) -> None:
+        """In one write with whatever else is sent in this turn of the loop."""
+        if not (self._handling or self._flush_due):
+            self._flush_due = True
+            asyncio.get_running_loop().call_soon(self.flush)
+
     def flush(self) -> None:
+        self._flush_due = False
         if not self._handling:
             self._handle(())
 

@@ -60,7 +60,7 @@ class GrpcCall:
             self._send_status(error)
             self.close()
             self.since = monotonic()
-            self._connection.flush()
+            self._connection.flush_soon()
 
     def close(self) -> None:
         """The stream has closed, or needs nothing more."""
@@ -201,4 +201,4 @@ class UnaryCall(GrpcCall):
         if size > _LARGE_REPLY_BYTES:
             self.unsent = size
             self._core.gate.count_bytes(size)
-        connection.flush()
+        connection.flush_soon()

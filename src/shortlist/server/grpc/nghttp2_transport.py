@@ -24,10 +24,7 @@ from shortlist.server.security import Security
 _MOST_STREAMS = 2048
 _MOST_UNQUEUED_CALLS = 128
 """Probes and streams on one connection. They need no ticket, and some need no token."""
-_FRAME_BYTES, _WINDOW_BYTES = (
-    1024 << 10,
-    8192 << 10,
-)
+_FRAME_BYTES, _WINDOW_BYTES = 1 << 20, 8 << 20
 """A connection gets these once a call of its has been admitted."""
 _SHEDDING_WINDOW_BYTES = 1024
 """Under overload a call sends only this much until it is admitted, so that a refusal is cheap."""

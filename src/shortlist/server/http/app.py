@@ -95,7 +95,7 @@ class HttpTransport:
             if ticket is not None:
                 core.gate.release(ticket)
         peer.active_at = monotonic()
-        if peer.active_at > peer.renew_at:
+        if peer.active_at > peer.renew_at or core.stopping:
             response.force_close()
         return response
 
