@@ -114,7 +114,7 @@ def use(source: Path, bundle: Path, rows: int, text: bool) -> dict[str, float]:
     scores = model.score(x[:, STORED:], ids=item_ids(range(CANDIDATES), text))
     check(scores, expected_scores(source, x), 1e-5)
     times = dict(zip(("open, s", "first request, s", "verify, s"), np.diff(marks), strict=True))
-    return {"table, MB": model.tables["item"].layout.size / 1e6, **times}
+    return {"table, MB": model.tables["item"].size / 1e6, **times}
 
 
 def update(bundle: Path, items: Path) -> dict[str, float]:
@@ -146,10 +146,13 @@ def trial(source: Path, kind: str, rows: int, text: bool) -> dict[str, object]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="small tables, to see that it runs")
-    quick = parser.parse_args().quick
+    parser.add_argument("--only", type=int, choices=range(3), help="the row of the table to run")
+    given = parser.parse_args()
+    quick = given.quick
     trees, network = apart(catboost_model, 20 if quick else 1000), WORK / "item-tower.onnx"
     apart(write_network, network)
     cases = [(trees, "trees", False), (trees, "trees", True), (network, "network", False)]
+    cases = cases if given.only is None else [cases[given.only]]
     rows = 5000 if quick else 1_000_000
     report("profiles", [trial(source, kind, rows, text) for source, kind, text in cases])
 

@@ -12,11 +12,12 @@ import pytest
 from google.protobuf.json_format import ParseDict
 
 import shortlist
-from shortlist.errors import InputError, UnavailableError
+from shortlist.errors import ForbiddenError, InputError, UnavailableError
 from shortlist.v1 import profiles_pb2 as pb
 from testkit.servers import serve, wait_for
 from testkit.stores import Redis
 
+FULL, READ = "f" * 32, "r" * 32
 CONTEXT = {"bm25": 0.5, "title_match": -1.0}
 
 
@@ -84,13 +85,17 @@ def test_every_worker_every_face_a_kill_and_a_swap(catalogue, repo, tmp_path):
 
 
 def test_servers_that_share_a_valkey(catalogue, repo):
+    tokens = {"SHORTLIST_TOKENS": FULL, "SHORTLIST_READ_TOKENS": READ}
     with (
         Redis() as store,
         serve(repo, "--state", store.url) as one,
-        serve(repo, "--state", store.url) as two,
+        serve(repo, "--state", store.url, env=tokens) as two,
         shortlist.Client(one.address) as first,
-        shortlist.Client(two.address) as second,
+        shortlist.Client(two.address, token=FULL) as second,
+        shortlist.Client(two.address, token=READ) as reader,
     ):
+        with pytest.raises(ForbiddenError):
+            reader.remove(items=[10])
         first.upsert(items=catalogue.items([350], [5]))
         second.upsert(items={"item_id": [5], **catalogue.columns(["clicks"], [350])})
         check(catalogue, second, [5], [350])

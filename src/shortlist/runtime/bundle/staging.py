@@ -1,5 +1,6 @@
 """Puts a new bundle in its place whole or not at all, one writer at a time."""
 
+import errno
 import fcntl
 import json
 import os
@@ -14,6 +15,8 @@ from shortlist.runtime.bundle.sharing import link_equal
 from shortlist.system.atomic import remove_leftovers, replacing
 
 _SECTION_SUFFIXES = (".bin", ".sums")
+_NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
+"""What a file system without locks answers. A lone writer still works there."""
 _LOCK = ".shortlist-lock"
 
 
@@ -41,10 +44,14 @@ def staged(target: Path) -> Iterator[Path]:
 
 @contextmanager
 def _locked(target: Path, mode: int) -> Iterator[None]:
-    path = target.with_name(f".{target.name}{_LOCK}")
+    path = target.with_name(f".{target.name[:200]}{_LOCK}")
     while True:
         with path.open("a") as lock:
-            fcntl.flock(lock, mode)
+            try:
+                fcntl.flock(lock, mode)
+            except OSError as error:
+                if error.errno not in _NO_LOCKS:
+                    raise
             # The writer before removes the file, and a lock on a removed file keeps nobody out.
             if os.fstat(lock.fileno()).st_nlink:
                 try:
