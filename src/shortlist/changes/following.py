@@ -82,6 +82,8 @@ class Follower:
         """
         if not model.tables:
             return
+        for table in model.tables.values():
+            table.warm_up()
         followed = _Followed(model, self)
         try:
             # The long replay holds no lock, so the served models keep up meanwhile.

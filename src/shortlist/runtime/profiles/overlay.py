@@ -49,7 +49,7 @@ class Overlay:
         """The profiles that are in private memory."""
         self.sections = stored.sections
         self._places: Array | None = None
-        self._added: list[str] = []
+        self._added: list[Id] = []
         self._added_index: tuple[Array, ...] = ()
         self._unindexed: dict[str, int] = {}
         """The entries of added ids that the index cannot hold, such as text among integers."""
@@ -119,7 +119,7 @@ class Overlay:
         """Give distinct ids these profiles, or remove them. The result replaces this overlay."""
         entries = self.entries(ids)
         new = np.flatnonzero(entries == UNKNOWN)
-        names = as_text(ids.take(new)) if len(new) else None
+        names = self._in_own_form(ids.take(new)) if len(new) else None
         wanted = Room(
             0 if rows is None else len(ids),
             0 if rows is None else len(rows.text),
@@ -168,8 +168,11 @@ class Overlay:
             self._places[entries] = np.arange(start + 1, start + len(entries) + 1)
         np.bitwise_or.at(self._bits, entries >> 3, (1 << (entries & 7)).astype(np.uint8))
 
+    def _in_own_form(self, ids: Ids) -> Ids:
+        return ids if isinstance(self._stored.index.ids, np.ndarray) else as_text(ids)
+
     def _add(self, names: Ids, entries: Array) -> None:
-        """`names` is text in an array of its own."""
+        """`names` is no slice of another array, and is text if the stored ids are."""
         (slots, offsets, text), stored = self._added_index, self._stored.index.ids
         numbers = entries - self.stored_count
         self._added += names.tolist()
@@ -200,6 +203,9 @@ class Overlay:
             moved._write(np.flatnonzero(places < 0), None)
             moved._write(kept, rows)
             if self._added:
-                moved._add(as_column(self._added), np.arange(len(self._added)) + self.stored_count)
+                moved._add(
+                    self._in_own_form(as_column(self._added)),
+                    np.arange(len(self._added)) + self.stored_count,
+                )
             moved._used, moved.changed = held, len(kept)
         return moved

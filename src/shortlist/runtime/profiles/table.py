@@ -14,6 +14,7 @@ from shortlist.runtime.bundle import Bundle, parse
 from shortlist.runtime.engine import Engine, StoredScope
 from shortlist.runtime.profiles.edits import Edits
 from shortlist.runtime.profiles.encoding import TEXT_ATTRIBUTE, Encoder
+from shortlist.runtime.profiles.index import build_index
 from shortlist.runtime.profiles.overlay import Overlay
 from shortlist.runtime.profiles.raw import Whereabouts
 from shortlist.runtime.profiles.rows import Rows, read_text
@@ -92,6 +93,10 @@ class ProfileTable:
         for section in self.overlay.sections.values():
             section.check_all()
         self.overlay.find_one("")
+
+    def warm_up(self) -> None:
+        """Compile what the first change would have to wait for."""
+        build_index(np.arange(1), self.encoder.key).find(np.arange(1))
 
     def sample_ids(self, count: int) -> tuple[Id, ...]:
         overlay = self.overlay
