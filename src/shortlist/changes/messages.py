@@ -10,11 +10,12 @@ from google.protobuf.struct_pb2 import Value
 from shortlist.errors import InputError, TooLargeError, preview
 from shortlist.inputs.frame import Frame
 from shortlist.inputs.ids import as_id, as_ids, one_id
+from shortlist.inputs.limits import MAX_COLUMNS
 from shortlist.inputs.tables import as_frame
 from shortlist.v1 import profiles_pb2 as pb
 from shortlist.v1.ranking_pb2 import FLOAT32, Table
 from shortlist.wire.plain import from_value
-from shortlist.wire.requests import MAX_COLUMNS, MAX_PLAIN_BYTES
+from shortlist.wire.requests import MAX_PLAIN_BYTES
 from shortlist.wire.tensors import read_column, read_table, write_column, write_table
 
 PROFILES = "shortlist.v1.Profiles"

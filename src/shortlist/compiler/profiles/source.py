@@ -106,6 +106,8 @@ def open_keyed(source: object, key: str, options: Options | None) -> Table:
 
 
 def read_sample(source: object, options: Options | None) -> Frame:
+    if isinstance(source, np.ndarray):
+        return as_frame(source[:SAMPLE_ROWS])
     return _first_rows(open_table(source, options), SAMPLE_ROWS)
 
 
