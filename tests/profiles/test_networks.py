@@ -110,3 +110,35 @@ def test_an_id_past_the_embeddings_is_located(model, source, tmp_path, bad_id):
         compiled(source, tmp_path, items=table)
     with pytest.raises(InputError, match="items: row 1, input 'item_id'"):
         model.score(**request([bad_id]), user="a", items=table)
+
+
+def test_all_items_of_a_network(model):
+    call = {"user": "c", "context": {"hour": 0.5, "match": 0.25}, "top_k": 5}
+    found, expected = model.rank(all_items=True, **call), model.rank(ids=range(50), **call)
+    assert found.ids == expected.ids
+    np.testing.assert_allclose(found.scores, expected.scores, atol=1e-6)
+
+
+POOLED = """
+<ir_version: 8, opset_import: ["" : 17]>
+pooled (float[n, length] tags, float[n, 1] price) => (float[n, 1] score) <int64[1] axes = {1}> {
+    total = ReduceSum(tags, axes)
+    root = Sqrt(price)
+    score = Mul(total, root)
+}
+"""
+
+
+def test_one_column_changes_beside_vectors_of_any_length_and_nan_is_unscored(tmp_path):
+    table = {"item_id": [1, 2, 3], "tags": [[1.0, 2.0]] * 3, "price": [1.0] * 3}
+    shortlist.compile(onnx.parser.parse_model(POOLED), tmp_path, items=table)
+    shortlist.update(tmp_path, tmp_path, items={"item_id": [2], "tags": [[1.0, 2.0, 4.0]]})
+    shortlist.update(tmp_path, tmp_path, items={"item_id": [1, 2, 3], "price": [-1.0, 4.0, 9.0]})
+    model = shortlist.load(tmp_path)
+    ranking = model.rank(ids=[1, 2, 3])
+    assert (ranking.ids, ranking.scores[:2].tolist()) == ([2, 3, 1], [14, 9])
+    assert (ranking.scored.tolist(), ranking.flags) == ([True, True, False], ("nan_score",))
+    with pytest.raises(InputError, match="row 1: the model gave no score"):
+        model.score(ids=[2, 1])
+    with pytest.raises(InputError, match="only tree ensembles can be explained"):
+        model.explain(ids=[2])

@@ -10,7 +10,7 @@ from google.protobuf.struct_pb2 import Value
 from shortlist.errors import InputError, TooLargeError, preview
 from shortlist.inputs.frame import Frame
 from shortlist.inputs.ids import as_id, as_ids, one_id
-from shortlist.inputs.limits import MAX_COLUMNS
+from shortlist.inputs.limits import check_columns
 from shortlist.inputs.tables import as_frame
 from shortlist.v1 import profiles_pb2 as pb
 from shortlist.v1.ranking_pb2 import FLOAT32, Table
@@ -132,8 +132,9 @@ def _is_packed(message: Any, name: str) -> bool:
 
 
 def _check_size(rows: int, columns: int) -> None:
-    if rows > MAX_ROWS or columns > MAX_COLUMNS:
+    check_columns(columns)
+    if rows > MAX_ROWS:
         raise TooLargeError(
-            f"expected at most {MAX_ROWS:,} rows of {MAX_COLUMNS:,} columns, found {rows:,} of "
-            f"{columns:,}; send them in several calls, or use `shortlist update`"
+            f"expected at most {MAX_ROWS:,} rows, found {rows:,}; send them in several calls, or "
+            "use `shortlist update`"
         )
