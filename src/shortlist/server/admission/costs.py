@@ -21,6 +21,8 @@ class Costs:
             self._rates[size:] = [seconds / (rows + 1)] * (_SIZES - size)
         self.longest_on_loop = _SHORT_SECONDS
         """Work that is expected to take longer goes to a thread. At -1, all of it does."""
+        self.fell_back = False
+        """Whether a pipeline's latest request ran out of time."""
         self.reads_text: bool | None = None
         """Whether the model has text inputs, once the core has looked."""
 
@@ -51,7 +53,7 @@ class Costs:
 
     def note_fallback(self, rows: int, seconds: float, flags: Sequence[str]) -> None:
         """After a pipeline that may fall back. While it does, that is what a request costs."""
-        fell_back = any(flag.startswith("fallback:") for flag in flags)
+        self.fell_back = fell_back = any(flag.startswith("fallback:") for flag in flags)
         self.longest_on_loop = -1 if fell_back or self.reads_text else _SHORT_SECONDS
         if fell_back:
             self._rates[(rows + 1).bit_length()] = seconds / (rows + 1)

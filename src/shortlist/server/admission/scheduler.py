@@ -28,8 +28,8 @@ T = TypeVar("T")
 _LANE_SECONDS = 0.025, 0.25
 """The longest work of the first thread, and of the second."""
 _SPARE_JOBS = 8
-_DEGRADED_SHARE = 1 / 8
-"""Work that can fall back is expected to take at most this share of the time that it has."""
+_DEGRADED_SHARE = 1 / 64
+"""Work that is likely to fall back counts as at most this share of the time that it has."""
 
 Outcome = tuple[T, float, float]
 """The result, and when work on it started and ended."""
@@ -149,7 +149,7 @@ class Scheduler:
                 f"the server is overloaded: {lane.length} requests with about "
                 f"{lane.seconds * 1000:.0f} ms of work are ahead; try again later, or elsewhere"
             )
-        if degrades:
+        if degrades and (costs.fell_back or cost > left / 2):
             cost = min(cost, left * _DEGRADED_SHARE)
         return _Job(work, costs, rows, cost, start_by, asyncio.Future())
 
