@@ -24,6 +24,8 @@ class GraphWriter:
         self._names = (f"shortlist:{number}" for number in count())
         self._made: dict[Hashable, str] = {}
         self._tables = tables_of(source)
+        self._held: list[Array] = []
+        """Kept alive, because a large array's fingerprint is its address."""
 
     def input(self, name: str, dtype: np.dtype[Any], shape: Sequence[int | str | None]) -> str:
         if name not in self._made:
@@ -42,6 +44,7 @@ class GraphWriter:
         key = fingerprint(array)
         if key not in self._made:
             self._made[key] = next(self._names)
+            self._held.append(array)
             self.graph.initializer.append(numpy_helper.from_array(array, self._made[key]))
         return self._made[key]
 
