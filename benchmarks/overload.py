@@ -2,7 +2,7 @@
 
     python -m benchmarks.overload [CASE ...] [--quick]
 
-The peak is the goodput of a closed loop just before each open loop. Every request has 250 ms,
+The peak is the goodput of closed loops before and after each open loop. Every request has 250 ms,
 which the gRPC caller tells the server and the HTTP caller does not.
 """
 
@@ -48,7 +48,7 @@ def overloaded(path: Path, bodies: list[dict[str, Any]], effort: Effort) -> list
 
 
 def _trial(server: Server, harness: Harness, factor: int, effort: Effort) -> dict[str, float]:
-    closed = Load(concurrency=8, duration=2 * effort.seconds, warmup=0.1)
+    closed = Load(concurrency=8, duration=1.2 * effort.seconds, warmup=0.1)
     peak, calm = summarise(harness.run(closed)).goodput, resident_mb(server.pid)
     seconds, waits, memory = 5 * effort.seconds, [], []
 
@@ -69,7 +69,7 @@ def _trial(server: Server, harness: Harness, factor: int, effort: Effort) -> dic
     goodput = np.count_nonzero((ends > seconds / 2) & (ends <= seconds)) / (seconds / 2)
     return {
         "peak/s": peak,
-        "% kept": 100 * goodput / peak,
+        "% kept": 100 * goodput / statistics.mean([peak, summarise(harness.run(closed)).goodput]),
         "% offered": 100 * float((~samples.having("NOT_SENT")).mean()),
         "slowest health, ms": 1000 * max(waits),
         "memory added, MB": max(memory) - calm,

@@ -7,9 +7,12 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from shortlist.loadtest.samples import NOT_SENT
 from shortlist.loadtest.targets import Failure, Send
 
 _LENGTH = re.compile(rb"(?i)\ncontent-length: *(\d+)")
+_CONNECTIONS = 400
+"""Of one pool. The generator can watch about a thousand in all."""
 
 
 class _Caller(asyncio.Protocol):
@@ -54,8 +57,15 @@ class HttpTarget:
         lines = "".join(f"{name}: {value}\r\n" for name, value in self.headers.items())
         head = f"POST {self.path} HTTP/1.1\r\nHost: {host}\r\n{lines}Content-Length: %d\r\n\r\n"
         idle: list[_Caller] = []
+        free = asyncio.Semaphore(_CONNECTIONS)
 
         async def send(message: bytes, timeout: float) -> bytes:
+            if free.locked():
+                raise Failure(NOT_SENT, "every connection is busy")
+            async with free:
+                return await post(message, timeout)
+
+        async def post(message: bytes, timeout: float) -> bytes:
             while idle and idle[-1].transport.is_closing():
                 idle.pop()
             caller = (
