@@ -67,6 +67,8 @@ class StepCode(Code):
 
     def __init__(self, name: str) -> None:
         super().__init__(name, 4)
+        # Or a spilled vector may straddle cache lines, as the process's stack happens to lie.
+        self.builder.function.attributes.alignstack = 64
         self._fields, self.scratch, self.start, self.rows = self.arguments
 
     def fields(self, count: int) -> list[Value]:

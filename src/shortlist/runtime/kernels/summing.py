@@ -8,6 +8,8 @@ or by scalar loads. Then, in float64,
 """
 
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 
 import numpy as np
 
@@ -102,6 +104,7 @@ def _emit_shuffles(
     tables, trees, _, _, nodes = code.fields(5)
     octets, words = vector(I8, isa.width), vector(I16, isa.width // 2)
     offsets, zero = range(0, isa.unroll * isa.width, isa.width), code.constant(words, 0)
+    together = 1 << 8 - bits  # The planes of so many trees add up within a byte.
 
     def indices(tree: Value, row: Value) -> dict[int, list[Value]]:
         if shape is not None:
@@ -116,17 +119,17 @@ def _emit_shuffles(
         totals = {
             (at, p): (Variable(zero), Variable(zero)) for p in range(planes) for at in offsets
         }
-        with code.loop(0, trees, 2) as tree:
+        with code.loop(0, trees, together) as tree:
             table = tables + tree * (planes * leaves)
-            found = [indices(tree, row), indices(tree + 1, row)]
+            found = [indices(tree + one, row) for one in range(together)]
             for (at, plane), (both, high) in totals.items():
-                first, second = (
-                    isa.look_up(table + (one * planes + plane) * leaves, leaves, found[one][at])
-                    for one in (0, 1)
+                values = (
+                    isa.look_up(table + (one * planes + plane) * leaves, leaves, own[at])
+                    for one, own in enumerate(found)
                 )
-                for found_bytes in (first, second) if bits == 8 else (first + second,):
-                    both.value += found_bytes.view(words)
-                    high.value += found_bytes.view(words) >> 8
+                added = reduce(add, values).view(words)
+                both.value += added
+                high.value += added >> 8
         order = [lane // 2 + lane % 2 * words.count for lane in range(isa.width)]
         for (at, plane), (both, high) in totals.items():
             by_row = (both.value - (high.value << 8)).pick(order, high.value)
