@@ -14,7 +14,7 @@ from shortlist.inputs.frame import EMPTY, Array, Column, Frame
 from shortlist.inputs.ids import Ids, as_ids
 from shortlist.inputs.layout import Layout, PerLayout
 from shortlist.runtime.engine import Batch, Engine, StoredScope
-from shortlist.runtime.profiles.raw import RawInputs, can_keep
+from shortlist.runtime.profiles.raw import RawInputs
 from shortlist.runtime.profiles.rows import Rows, TextBuilder
 from shortlist.schema import Input, Schema
 
@@ -64,7 +64,7 @@ class Encoder:
         self.engine, self._scope, self.key, self.attributes = engine, scope, key, attributes
         self._id_input = key_input(schema, scope, key)
         self._inputs = [s for s in schema.scoped(scope) if s.used and s != self._id_input]
-        self.keeps_raw = keeps_raw and can_keep(self._inputs)
+        self.keeps_raw = keeps_raw
         self.raw = RawInputs(self._inputs if self.keeps_raw else ())
         # An engine keeps a plan for each binding, so each layout gets only one.
         self._given = PerLayout(partial(_find_columns, schema, scope, key, attributes))

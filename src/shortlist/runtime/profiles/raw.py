@@ -12,7 +12,7 @@ from shortlist.runtime.profiles.rows import Rows, TextBuilder
 from shortlist.schema import Input
 
 CELLS = "inputs"
-"""The array of the section `cells` that has a column for each input of no fixed width."""
+"""The array of the section `cells` that has a column for each category or text."""
 Whereabouts = tuple[str, str, int | None]
 """A section, an array in it, and a column of that array if it has several."""
 _FLOATS = ("float32", "float64")
@@ -27,7 +27,7 @@ class RawInputs:
         self._vectors: dict[str, Input] = {}
         self._cells: list[Input] = []
         for spec in inputs:
-            if spec.dtype not in _NUMBERS or -1 in spec.shape:
+            if spec.dtype not in _NUMBERS:
                 self._cells.append(spec)
             elif spec.shape:
                 self._vectors[f"vector:{spec.name}"] = spec
@@ -35,13 +35,12 @@ class RawInputs:
                 self._matrices[spec.dtype].append(spec)
 
     def whereabouts(self) -> dict[str, Whereabouts]:
-        """Of each input, but for vectors of any length."""
         found: dict[str, Whereabouts] = {}
         for dtype, specs in self._matrices.items():
             found |= {spec.name: ("raw", dtype, at) for at, spec in enumerate(specs)}
         found |= {spec.name: ("raw", name, None) for name, spec in self._vectors.items()}
         cells = enumerate(self._cells)
-        return found | {spec.name: ("cells", CELLS, at) for at, spec in cells if not spec.shape}
+        return found | {spec.name: ("cells", CELLS, at) for at, spec in cells}
 
     def pack(
         self, frame: Frame, positions: Mapping[str, int], old: Rows | None, text: TextBuilder
@@ -77,28 +76,21 @@ class RawInputs:
             }
             columns |= {spec.name: raw[name] for name, spec in self._vectors.items()}
             for at, spec in enumerate(self._cells):
-                columns[spec.name] = _from_cells(
-                    rows.sections["cells"][CELLS][part, at], spec, rows
-                )
+                cells = rows.sections["cells"][CELLS][part, at]
+                columns[spec.name] = stored.read_values(cells, rows.text.take)
             names = tuple(spec.name for spec in self._matrices.get(plain, ()))
             yield group, Frame(len(group), raw.get(plain), names).extended(columns, len(group))
 
     def _alike(self, rows: Rows, count: int) -> list[Array]:
-        """A category may be a name in one row and a code in the next. Vectors vary in length."""
+        """A category may be a name in one row and a code in the next."""
         if self._cells:
             cells = rows.sections["cells"][CELLS]
             kinds = stored.kinds(cells)
-            kinds = np.where(kinds == stored.NULL, kinds.max(axis=0), kinds)
-            forms = np.where(kinds == stored.VECTOR, -stored.lengths(cells), kinds)
+            forms = np.where(kinds == stored.NULL, kinds.max(axis=0), kinds)
             if (forms != forms[0]).any():
                 group = np.unique(forms, axis=0, return_inverse=True)[1].reshape(-1)
                 return np.split(group.argsort(kind="stable"), np.bincount(group).cumsum()[:-1])
         return [np.arange(count)]
-
-
-def can_keep(inputs: Sequence[Input]) -> bool:
-    """A cell records its length, which tells the size of only one free axis."""
-    return all(spec.shape.count(-1) <= 1 for spec in inputs)
 
 
 def _fill(target: Array, specs: Sequence[Input], frame: Frame, given: Mapping[str, int]) -> None:
@@ -120,16 +112,6 @@ def _fill(target: Array, specs: Sequence[Input], frame: Frame, given: Mapping[st
 
 
 def _as_cells(column: Column, spec: Input, text: TextBuilder) -> Array:
-    if spec.dtype in _NUMBERS:
-        return text.add_vectors(as_tensor(column, spec), spec.name)
     if isinstance(column, np.ndarray) and column.ndim > 1:
         column = as_tensor(column, Input(spec.name, column.dtype.name))  # type: ignore[arg-type]
     return text.add_values(column, spec.name)
-
-
-def _from_cells(cells: Array, spec: Input, rows: Rows) -> Column:
-    if spec.dtype in _NUMBERS:
-        return stored.read_vectors(cells, rows.text.take, spec.dtype).reshape(
-            len(cells), *spec.shape
-        )
-    return stored.read_values(cells, rows.text.take)

@@ -13,7 +13,7 @@ from shortlist.errors import TooLargeError
 from shortlist.inputs.casts import as_text, is_text
 from shortlist.inputs.frame import Array, Arrow, Column, Levels
 
-NULL, TEXT, INTEGER, FLOAT, LEVEL, VECTOR = range(6)
+NULL, TEXT, INTEGER, FLOAT, LEVEL = range(5)
 _KIND_BITS, _LENGTH_BITS = 3, 24
 _START = _KIND_BITS + _LENGTH_BITS
 
@@ -54,10 +54,6 @@ class TextBuilder:
         data = np.frombuffer(data or b"", np.uint8, ends[-1])
         cells = np.append(self._add(data, np.diff(ends), kind, name), NULL)
         return cells[coded.indices.fill_null(-1).to_numpy()]  # type: ignore[no-any-return]
-
-    def add_vectors(self, values: Array, name: str) -> Array:
-        data = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
-        return self._add(data, np.full(len(values), values[:1].nbytes), VECTOR, name)
 
     def add_cells(self, cells: Array, read: ReadBytes) -> Array:
         """The same values as these cells of another text."""
@@ -105,11 +101,6 @@ def read_values(cells: Array, read: ReadBytes) -> Column:
         return numbers if numbers.null_count else numbers.to_numpy()
     floats = text.cast("float64").to_numpy(zero_copy_only=False)
     return floats.view(Levels) if kind == LEVEL else floats
-
-
-def read_vectors(cells: Array, read: ReadBytes, dtype: str) -> Array:
-    """A flat row for each cell. The cells are of one length."""
-    return _bytes(cells, read).view(dtype).reshape(len(cells), -1)
 
 
 def _bytes(cells: Array, read: ReadBytes) -> Array:
