@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+import shortlist
 from shortlist.errors import InputError, ModelError
 from shortlist.features.state.keys import ABSENT, as_codes
 from shortlist.inputs.ids import as_ids
@@ -188,3 +189,53 @@ def test_a_request_that_lacks_what_a_rule_reads_is_refused(pipeline):
         rank(bound, SHOP, ids=IDS)
     with pytest.raises(InputError, match="pass ids"):
         rank(bound, {"base": [1], "brand": [1]})
+
+
+@pytest.fixture(scope="module")
+def shop(ranker, tmp_path_factory):
+    """Its items have the ids 0, 10, 20 and so on. Item 30 was removed."""
+    catalogue, rows, path = Catalogue(ranker), np.arange(300), tmp_path_factory.mktemp("shop")
+    kept = {"seller": 2**60 + rows % 3, "promoted": rows % 2 == 0, "stock": rows}
+    catalogue.compile(path / "1", items=catalogue.items() | kept, attributes=list(kept))
+    shortlist.update(path / "1", path / "2", remove_items=[30])
+    return catalogue, shortlist.load(path / "2")
+
+
+@pytest.mark.parametrize(
+    "condition, fresh, kept",
+    [
+        (f"seller != {2**60 + 1}", None, [0, 20]),
+        (f"seller in [{2**60 + 1}]", None, [10]),
+        ("seller not in seen", None, [0, 10]),
+        ("promoted", {"promoted": [False, True]}, [7, 20]),
+        ("promoted", {"promoted": [0, 1]}, [7, 20]),
+        ("promoted", {"promoted": [None, True]}, [7, 20]),
+        ("stock > 0", {"stock": [0.5, NAN]}, [0, 10, 20]),
+        ("stock > 0", {"stock": [True, True]}, [0, 7, 10, 20]),
+        (f"seller == {2**60 + 1}", {"seller": [2**60 + 1, 2**60]}, [0, 10]),
+        ("promoted", {}, [0, 20]),
+    ],
+)
+def test_attributes_stay_exact_beside_unknown_ids_and_sent_profiles(
+    pipeline, shop, condition, fresh, kept
+):
+    catalogue, model = shop
+    live = [Input("seen:codes", "int64", (1,), "context")]
+    bound = pipeline(f'stage = [{{filter = "{condition}"}}, {{model = "shop"}}]', live, shop=model)
+    more = {"context": {"seen:codes": [2**60 + 2]}} if "seen" in condition else {}
+    if fresh is not None:
+        more["items"] = catalogue.items([1, 2], [0, 7]) | fresh
+    assert sorted(rank(bound, catalogue.live(4), ids=[0, 10, 20, 7], user="u1", **more).ids) == kept
+
+
+def test_a_removed_item_takes_no_place_in_an_earlier_stage(pipeline, shop):
+    catalogue, model = shop
+    stages = 'stage = [{blend = "base", keep = 2}, {model = "shop"}]'
+    bound = pipeline(SENT + stages, shop=model)
+
+    def decisions(base, **more):
+        columns = catalogue.live(4) | {"base": base}
+        return rank(bound, columns, ids=[0, 10, 20, 30], user="u1", stages=True, **more).decisions
+
+    assert decisions([4, 3, 2, 1]) == decisions([3, 2, 1, 4]) == {2: "cut:blend", 3: "removed"}
+    assert decisions([3, 2, 1, 4], items=catalogue.items([3], [30])).keys() == {1, 2}

@@ -73,12 +73,16 @@ class Cascade:
         self._unknown = max(self._unknown, scores.unknown)
         unscored = scores.unscored
         if scores.omitted is not None:
-            self._pinned = self._pinned[~np.isin(self._pinned, self.rows[scores.omitted])]
             unscored = None if unscored is None else unscored[~scores.omitted]
-            self._narrow(~scores.omitted, "removed")
+            self.remove(scores.omitted)
         if unscored is not None and unscored.any():
             self._unscored = np.union1d(self._unscored, self.rows[unscored])
             self._narrow(~unscored, f"unscored:{stage.name}")
+
+    def remove(self, removed: Array) -> None:
+        """Leave out these of the survivors, even if they are pinned."""
+        self._pinned = self._pinned[~np.isin(self._pinned, self.rows[removed])]
+        self._narrow(~removed, "removed")
 
     def add_blend(self, stage: BlendStage) -> None:
         self._add(stage, {None: self._evaluate(stage.expression, float)})

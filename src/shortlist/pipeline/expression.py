@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from shortlist.errors import ModelError
-from shortlist.inputs.casts import as_numbers
+from shortlist.inputs.casts import as_numbers, as_text
 from shortlist.inputs.columns import as_column
 from shortlist.inputs.frame import Unreadable
 from shortlist.pipeline.functions import (
@@ -27,6 +27,7 @@ from shortlist.pipeline.functions import (
     member,
     nonzero,
     present,
+    too_large_for_floats,
     unrounded,
 )
 
@@ -217,8 +218,8 @@ class _Compiler:
             value = lookup(reference)
             if type(value) is np.ndarray or isinstance(value, int | float):
                 return value
-            if holds_text(value) and not numeric:
-                return value
+            if not numeric and (holds_text(value) or too_large_for_floats(value)):
+                return value if isinstance(value, str) else as_text(value)
             return as_numbers(as_column([value]) if isinstance(value, str) else value, reference[0])
 
         return read

@@ -88,6 +88,15 @@ def holds_text(value: Value) -> bool:
     return isinstance(value, str) or (hasattr(value, "null_count") and is_text(value))
 
 
+def too_large_for_floats(value: Value) -> bool:
+    """Whether these are integers with nulls, such as 64-bit ids, that float64 would round."""
+    if isinstance(value, np.ndarray):
+        return False
+    import pyarrow.compute as pc
+
+    return any(abs(end or 0) >= 2**53 for end in pc.min_max(value).as_py().values())
+
+
 def present(value: Value) -> Any:
     if hasattr(value, "null_count"):
         return value.is_valid().to_numpy(zero_copy_only=False)

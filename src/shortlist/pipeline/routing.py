@@ -26,6 +26,8 @@ class StageColumns:
     vectors: tuple[tuple[Input, int], ...] = ()
     """Inputs that span several columns of a bare matrix, and where each starts."""
     context: tuple[tuple[str, int], ...] = ()
+    stored_items: bool = False
+    """False if the items' profiles come as columns, so that the model's table plays no part."""
 
     def apply(self, request: Request, raw: bool) -> Request:
         given = request.candidates
@@ -153,7 +155,8 @@ def _route(
         else:
             names[binding.candidates[source]] = spec.name
     shown = tuple(names) if any(names) or vectors else ()
-    return StageColumns(shown, tuple(vectors), tuple(context))
+    by_id = "item" in stored or not any(spec.used for spec in schema.scoped("item"))
+    return StageColumns(shown, tuple(vectors), tuple(context), by_id)
 
 
 def _select(context: Frame, positions: Mapping[str, int]) -> Frame:

@@ -27,7 +27,7 @@ from shortlist.pipeline.names import RuleNames
 from shortlist.pipeline.pacing import Pace, stop_time
 from shortlist.pipeline.routing import Router, StageColumns, numbered_as
 from shortlist.pipeline.union import unite
-from shortlist.pipeline.values import RuleValues
+from shortlist.pipeline.values import RuleValues, removed_items
 from shortlist.results import Scores
 from shortlist.runtime.model import Model
 from shortlist.schema import Input, Schema
@@ -167,6 +167,11 @@ class BoundPipeline:
         key = self.schema.item_key
         values = RuleValues(request, routes.rules, self.attributes, key.column if key else "")
         cascade = Cascade(request, values)
+        # An earlier stage must not spend its keep on a removed item, nor list it among the cut.
+        for name, member in self.members.items():
+            later = name != declaration.stages[0].name and routes.stages[name].stored_items
+            if later and (removed := removed_items(member.scorer, request)) is not None:
+                cascade.remove(removed[cascade.rows])
         stop = None
         if declaration.fallback and request.deadline is not None:
             stop = stop_time(request.deadline)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from shortlist.inputs.ids import Ids, as_ids, places
 from shortlist.inputs.request import Request
 from shortlist.pipeline.functions import SessionCodes, Value
 from shortlist.pipeline.names import Meaning
+from shortlist.runtime.model import Model
+from shortlist.runtime.profiles.lookup import find_stored
 
 Attributes = Callable[[Sequence[str], Ids], tuple[Mapping[str, Column], Array]]
 
@@ -66,13 +69,33 @@ class RuleValues:
 
     def _attribute(self, name: str, ids: Ids) -> Column:
         found, known = self._attributes([name], ids)
-        column = found[name] if known.all() else _merged(known, found[name], None)
+        column = found[name] if known.all() else _merged(known, found[name], None, name)
         items = self._request.items
-        if items is None or not items.rows:
+        if items is None or not items.rows or (fresh := _named(items, name)) is None:
             return column
-        rows = places(ids, as_ids(_named(items, self._key), self._key))
-        fresh = _named(items, name)
-        return _merged(rows < 0, column, None if fresh is None else take(fresh, rows.clip(0)))
+        rows = rows_in_items(ids, items, self._key)
+        return _merged(rows < 0, column, take(fresh, rows.clip(0)), name)
+
+
+def removed_items(model: Model, request: Request) -> Array | None:
+    """Which candidates were removed from the model's catalogue, and bring no profile either."""
+    ids, items = request.ids, request.items
+    if ids is None or (table := model.tables.get("item")) is None:
+        return None
+    model.await_changes()
+    if not (table.overlay.has_changes or table.edits.arrays):
+        return None
+    removed = find_stored(table, ids).removed
+    if removed is not None and items is not None and items.rows:
+        removed = removed & (rows_in_items(ids, items, table.encoder.key) < 0)
+    return removed
+
+
+def rows_in_items(ids: Ids, items: Frame, key: str) -> Array:
+    """For each id, its row among the profiles that came with the request, or -1."""
+    if (column := _named(items, key)) is None:
+        raise InputError(f"items has no column {key!r}; add the ids of its profiles")
+    return places(ids, as_ids(column, key))
 
 
 def _named(frame: Frame, name: str) -> Column | None:
@@ -93,14 +116,31 @@ def _shared(column: Column, meaning: Meaning) -> Value:
     return column.item()
 
 
-def _merged(first: Array, column: Column, other: Column | None) -> Column:
+def _merged(first: Array, column: Column, other: Column | None, name: str) -> Column:
     """`column` where `first` is set, and elsewhere `other`, or a missing value."""
-    if isinstance(column, np.ndarray) and (column.ndim > 1 or column.dtype.kind == "f"):
-        rest = np.nan if other is None else as_numbers(other, "items")
-        return np.where(first.reshape(-1, *[1] * (column.ndim - 1)), column, rest)
+    given: list[Any] = [column] if other is None else [column, other]
+    if any(isinstance(c, np.ndarray) and c.ndim > 1 for c in given) or (
+        _holds_floats(column) or (_holds_floats(other) and not is_text(column))
+    ):
+        own, *rest = (as_numbers(c, name) for c in given)
+        if rest and rest[0].shape != own.shape:
+            raise InputError(f"expected shape {own.shape[1:]} per row of items", column=name)
+        return np.where(first.reshape(-1, *[1] * (own.ndim - 1)), own, rest[0] if rest else np.nan)
+    import pyarrow as pa
     import pyarrow.compute as pc
 
-    if other is not None and (is_text(column) or is_text(other)):
-        column, other = as_text(column), as_text(other)
-    merged: Column = pc.if_else(first, column, other)
+    if any(map(is_text, given)):
+        stored, *sent = map(as_text, given)
+    else:
+        stored, *sent = (pa.array(c) if isinstance(c, np.ndarray) else c for c in given)
+        whole = pa.uint64() if pa.types.is_uint64(stored.type) else pa.int64()
+        try:
+            stored, *sent = (c.cast(whole) for c in (stored, *sent))
+        except pa.ArrowInvalid:
+            raise InputError(f"expected {whole} in items, as in the bundle", column=name) from None
+    merged: Column = pc.if_else(first, stored, sent[0] if sent else None)
     return merged
+
+
+def _holds_floats(column: Column | None) -> bool:
+    return isinstance(column, np.ndarray) and column.dtype.kind == "f"
