@@ -1,3 +1,5 @@
+import contextvars
+import itertools
 import shutil
 import subprocess
 import sys
@@ -9,6 +11,7 @@ from numpy.testing import assert_allclose
 import shortlist
 from shortlist.errors import ExpiredError, InputError, ModelError, TooLargeError
 from shortlist.inputs.request import as_request
+from shortlist.system.cancelling import CALLER_GONE
 from testkit.texts import amend, export_with_mask, minilm, passages, tiny_xlm_roberta
 
 QUERY = "how is an attribute looked up"
@@ -106,3 +109,11 @@ def test_what_would_score_otherwise_is_refused(tiny, tmp_path, file, values, wor
     amend(shutil.copytree(tiny.folder, tmp_path / "m") / file, **values)
     with pytest.raises(ModelError, match=words):
         shortlist.load(tmp_path / "m")
+
+
+def test_scoring_stops_once_the_caller_has_gone(tiny):
+    model, asked = shortlist.load(tiny.bundle), itertools.count()
+    context = contextvars.copy_context()
+    context.run(CALLER_GONE.set, lambda: next(asked) > 2)
+    with pytest.raises(ExpiredError):
+        context.run(score, model)

@@ -18,6 +18,9 @@ def server(tiny, ranker, tmp_path_factory):
     shutil.copytree(tiny.bundle, repository / "tiny" / "1")
     shutil.copy(ranker.path, place(repository, "ranker"))
     declare(repository, "cascade", 'stage = [{model = "ranker", keep = 3}, {model = "tiny"}]')
+    table = {"item_id": [1], "text": ["a"], "lang": ["en"]}
+    shortlist.compile(tiny.folder, repository / "stored" / "1", items=table, attributes=["lang"])
+    declare(repository, "english", """stage = [{filter = "lang == 'en'"}, {model = "stored"}]""")
     with serve(repository) as running:
         yield running
 
@@ -43,7 +46,7 @@ def test_coheres_clients(server, expected):
     ask = {"model": "tiny", "query": QUERY, "top_n": 4}
     objects = [{"text": text, "url": str(row)} for row, text in enumerate(TEXTS)]
     first = cohere.Client(**where).rerank(documents=objects, return_documents=True, **ask)
-    second = cohere.ClientV2(**where).rerank(documents=TEXTS, **ask)
+    second = cohere.ClientV2(**where).rerank(documents=TEXTS, max_tokens_per_doc=4096, **ask)
     for reply in first, second:
         assert [result.index for result in reply.results] == np.argsort(-expected)[:4].tolist()
         found = [result.relevance_score for result in reply.results]
@@ -57,9 +60,16 @@ def test_an_objects_fields_feed_the_earlier_stages(server, ranker):
         {"text": text, **dict(zip(ranker.names, row, strict=True))}
         for text, row in zip(TEXTS, rows, strict=True)
     ]
-    body = {"model": "cascade", "query": QUERY, "documents": documents, "top_n": 3}
+    body = {"model": "cascade", "query": QUERY, "documents": documents}
     results = http(server.http_address, "/v1/rerank", body).json["results"]
     assert {result["index"] for result in results} == set(np.argsort(-ranker.scores[:9])[:3])
+
+
+def test_an_objects_fields_stand_in_for_item_attributes(server):
+    documents = [{"text": "ein", "lang": "de"}, {"text": "one", "lang": "en"}]
+    body = {"model": "english", "query": QUERY, "documents": documents}
+    results = http(server.http_address, "/v1/rerank", body).json["results"]
+    assert [result["index"] for result in results] == [1]
 
 
 @pytest.mark.parametrize(
@@ -69,6 +79,7 @@ def test_an_objects_fields_feed_the_earlier_stages(server, ranker):
         ({"query": None}, "expected query"),
         ({"documents": ["a", {"title": "b"}]}, "row 1"),
         ({"max_chunks_per_doc": 5}, "max_chunks_per_doc"),
+        ({"max_tokens_per_doc": 5}, "max_tokens_per_doc of at least 33"),
     ],
 )
 def test_a_bad_call_names_its_fault(server, change, words):

@@ -22,6 +22,7 @@ from shortlist.runtime.text.settings import (
     TextSettings,
 )
 from shortlist.schema import Input
+from shortlist.system.cancelling import CALLER_GONE
 
 _TOKENS_PER_RUN = 512
 _TOKENS_PER_PASS = 4096
@@ -40,6 +41,7 @@ class TextEngine:
         self._settings = settings = parse(TextSettings, bundle.settings, "the text settings")
         self._query, self._text = bundle.schema.inputs
         self._outputs = len(bundle.schema.outputs)
+        self.max_tokens = settings.max_tokens
         tokenizer = open_tokenizer(bundle.files[TOKENIZER_FILE])
         self._pairs = PairEncoder(tokenizer, settings.template, settings.max_tokens)
         self._vocabulary = tokenizer.get_vocab_size()
@@ -49,10 +51,11 @@ class TextEngine:
     def run(self, batch: Batch) -> Array:
         pairs = list(zip(*(self._tokens(batch, s) for s in (self._query, self._text)), strict=True))
         logits = np.empty((batch.rows, self._outputs), np.float32)
+        check = _checker(batch)
         for runs in _passes([self._pairs.length(*pair) for pair in pairs]):
             values = [self._feeds([pairs[row] for row in rows]) for rows in runs]
             for segment, session in zip(self._settings.segments, self._sessions, strict=True):
-                work = partial(_run_segment, segment, session, batch.deadline)
+                work = partial(_run_segment, segment, session, check)
                 values = map_on_idle_cores(work, values)
             for rows, found in zip(runs, values, strict=True):
                 logits[rows] = found[self._settings.logits].reshape(len(rows), -1)
@@ -92,8 +95,9 @@ class TextEngine:
         texts = read_texts(batch.column(spec), spec.name)
         distinct = list(dict.fromkeys(texts))
         found: list[Tokens] = []
+        check = _checker(batch)
         for at in range(0, len(distinct), _TEXTS_AT_ONCE):
-            _check(batch.deadline)
+            check()
             found += self._pairs.tokenise(distinct[at : at + _TEXTS_AT_ONCE])
         return list(map(dict(zip(distinct, found, strict=True)).__getitem__, texts))
 
@@ -127,9 +131,9 @@ def _passes(lengths: Sequence[int]) -> Iterator[list[list[int]]]:
 
 
 def _run_segment(
-    segment: Segment, session: Run, deadline: float | None, values: dict[str, Array]
+    segment: Segment, session: Run, check: Callable[[], None], values: dict[str, Array]
 ) -> dict[str, Array]:
-    _check(deadline)
+    check()
     try:
         made = session(segment.outputs, {name: values[name] for name in segment.inputs})
     except FAILURES as error:
@@ -137,6 +141,12 @@ def _run_segment(
     return values | dict(zip(segment.outputs, made, strict=True))
 
 
-def _check(deadline: float | None) -> None:
-    if deadline is not None and time.monotonic() > deadline:
-        raise ExpiredError("the deadline passed while the texts were scored; send fewer")
+def _checker(batch: Batch) -> Callable[[], None]:
+    """A function that raises, on any thread, once nobody waits for the scores."""
+    deadline, caller_gone = batch.deadline, CALLER_GONE.get()
+
+    def check() -> None:
+        if caller_gone() or (deadline is not None and time.monotonic() > deadline):
+            raise ExpiredError("the deadline passed while the texts were scored; send fewer")
+
+    return check

@@ -1,5 +1,7 @@
 """Reranking of texts, in the shape that Cohere's and Jina's clients send."""
 
+from collections.abc import Sequence
+from math import isnan
 from typing import Any
 
 from aiohttp import web
@@ -11,7 +13,10 @@ from shortlist.schema import Description
 from shortlist.server.http.bodies import CORE, json_reply, read_json
 from shortlist.server.json_fields import check_keys, count, option
 
-_KEYS = ("model", "query", "documents", "top_n", "return_documents", "rank_fields")
+_KEYS = (
+    *("model", "query", "documents", "top_n"),
+    *("return_documents", "rank_fields", "max_tokens_per_doc"),
+)
 _FIXED = {"max_chunks_per_doc": 1, "truncation": True}
 """Options that are taken only with the value that says what Shortlist does anyway."""
 
@@ -31,13 +36,18 @@ async def _rerank(request: web.Request) -> web.Response:
         if documents is None:
             raise InputError("expected documents, a list of strings or of objects with a text")
         check_candidates(len(documents), core.settings.max_candidates)
-        call = _call(body, documents, core.describe(option(body, "model", str) or ""))
+        model = core.describe(option(body, "model", str) or "")
+        scorer = core.scorer(model.name)
+        call = _call(body, documents, model, getattr(scorer, "attribute_names", ()))
+        _check_length(count(body, "max_tokens_per_doc"), scorer)
     except ShortlistError as error:
         core.reject(error)
         raise
     ranking = await core.rank(call)
     results = []
     for index, score in zip(ranking.indices.tolist(), ranking.scores.tolist(), strict=True):
+        if isnan(score):  # As for one that a pipeline cut. These clients expect a number.
+            continue
         results.append({"index": index, "relevance_score": score})
         if echoes:
             document = documents[index]
@@ -46,7 +56,21 @@ async def _rerank(request: web.Request) -> web.Response:
     return json_reply(reply | ({"meta": {"warnings": ranking.flags}} if ranking.flags else {}))
 
 
-def _call(body: dict[str, Any], documents: list[Any], model: Description) -> Call:
+def _check_length(wanted: int | None, scorer: Any) -> None:
+    """Frameworks send a generous limit by default, which changes nothing."""
+    members = getattr(scorer, "members", None)
+    models = [scorer] if members is None else [member.scorer for member in members.values()]
+    most = max(getattr(model.engine, "max_tokens", 0) for model in models)
+    if wanted is not None and wanted < most:
+        raise InputError(
+            f"expected max_tokens_per_doc of at least {most}, where the model cuts a pair anyway, "
+            f"found {wanted}; leave it out, or send shorter texts"
+        )
+
+
+def _call(
+    body: dict[str, Any], documents: list[Any], model: Description, attributes: Sequence[str]
+) -> Call:
     schema = model.schema
     queries = [i.name for i in schema.scoped("context", "user") if i.dtype == "text"]
     texts = [i.name for i in schema.scoped("candidate", "item") if i.dtype == "text"]
@@ -60,9 +84,9 @@ def _call(body: dict[str, Any], documents: list[Any], model: Description) -> Cal
     columns = {texts[0]: [_text(document, fields, row) for row, document in enumerate(documents)]}
     # An object's other fields can feed a pipeline's earlier stages and its rules.
     objects = [document if isinstance(document, dict) else {} for document in documents]
-    for spec in schema.scoped("candidate"):
-        if spec.name not in columns and any(spec.name in given for given in objects):
-            columns[spec.name] = [given.get(spec.name) for given in objects]
+    for name in *(spec.name for spec in schema.scoped("candidate", "item")), *attributes:
+        if name not in columns and any(name in given for given in objects):
+            columns[name] = [given.get(name) for given in objects]
     request = as_request(columns, {queries[0]: query})
     return Call(model.name, request, top_k=count(body, "top_n"), packed=False)
 
