@@ -4,6 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from shortlist.errors import InputError
@@ -13,6 +14,7 @@ from shortlist.features.events.ingest import StoreTarget, ingest
 from shortlist.features.events.mapping import Reading
 from shortlist.features.history import replay
 from shortlist.features.item_attributes import as_catalog
+from shortlist.features.logs.writer import write_file
 from shortlist.features.replaying import scratch
 from shortlist.features.replaying.files import write_replay
 from tests.features.support import open_at, read
@@ -64,6 +66,32 @@ def test_nothing_is_ingested_from_a_file_with_a_bad_row(tmp_path, last, reason):
     (tmp_path / "events.csv").write_text(CSV + last)
     with pytest.raises(InputError, match=reason):
         ingest(EventFile(tmp_path / "events.csv", DECLARED, Reading()), None, False)
+
+
+LIKE = {"time": [T], "user": ["1"], "item": ["7"], "action": ["like"], "liked": [1.0]}
+LATER_LIKE = LIKE | {"time": [T + 9], "item": ["8"], "request_id": ["r"]}
+LIKED = declare('session.liked = {action = "like", length = 2}')
+
+
+@pytest.mark.parametrize("given", ["copied", "copied/*.parquet"])
+def test_an_event_log_of_two_releases_is_replayed_under_any_name(tmp_path, given):
+    write_file(tmp_path / "copied/1.parquet", pa.table(LIKE))
+    write_file(tmp_path / "copied/2.parquet", pa.table(LATER_LIKE))
+    log = EventFile(tmp_path / given, LIKED, Reading())
+    write_replay(LIKED, log, log, as_catalog(None), 0, tmp_path / "rows.parquet")
+    rows = pd.read_parquet(tmp_path / "rows.parquet")
+    assert np.stack(rows.liked).tolist() == [[0, 0], [7, 0]]
+    assert rows.event_liked.tolist() == [1, 1]
+
+
+def test_other_files_must_agree_in_columns_and_keep_their_names(tmp_path):
+    pd.DataFrame(LIKE).to_parquet(tmp_path / "1.parquet")
+    own = EventFile(tmp_path, LIKED, Reading())
+    with pytest.raises(InputError, match="'liked' already"):
+        write_replay(LIKED, own, own, as_catalog(None), 0, tmp_path / "rows.csv")
+    pd.DataFrame(LATER_LIKE).to_parquet(tmp_path / "2.parquet")
+    with pytest.raises(InputError, match="same columns"):
+        EventFile(tmp_path, LIKED, Reading())
 
 
 def test_json_lines_with_nested_fields_and_written_times(tmp_path):

@@ -16,7 +16,7 @@ from shortlist.features.events.checking import number_fields, read_events
 from shortlist.features.events.mapping import NESTED, OTHER_NAMES, Reading, by_action
 from shortlist.features.item_attributes import completed
 from shortlist.features.logs.columns import id_text
-from shortlist.features.logs.writer import EVENTS_FOLDER
+from shortlist.features.logs.writer import FORMAT_KEY
 from shortlist.files import NUMBER, TEXT, Chunk, Types, open_table
 from shortlist.files.convert import convert, is_string
 from shortlist.inputs.columns import from_arrow
@@ -34,9 +34,13 @@ class EventFile:
         self._numbers = number_fields(declarations)
         fields = reading.fields(declarations)
         expect = (*fields, *OTHER_NAMES.values(), *reading.columns.values())
-        # An event log's columns follow the declarations, which change.
-        options = replace(reading.options, expect=expect, ragged=path.name == EVENTS_FOLDER)
-        self.table = table = open_table(path, options)
+        options = replace(reading.options, expect=expect)
+        table = open_table(path, replace(options, ragged=True))
+        self.is_log = all(FORMAT_KEY in (file.schema.metadata or {}) for file in table.sources)
+        # Only a log's files may differ in columns, which follow the declarations and the release.
+        if not self.is_log and not table.uniform:
+            table = open_table(path, options)
+        self.table = table
         if partial:
             columns = {
                 name: column for name, column in reading.columns.items() if table.find(column)

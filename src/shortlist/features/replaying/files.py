@@ -10,6 +10,7 @@ import pyarrow as pa
 from shortlist.errors import InputError, preview
 from shortlist.features.declarations import Declarations
 from shortlist.features.events.batch import Events
+from shortlist.features.events.checking import FEEDBACK
 from shortlist.features.events.files import EventFile
 from shortlist.features.history import History
 from shortlist.features.item_attributes import as_catalog
@@ -66,7 +67,10 @@ def write_replay(
 ) -> int:
     """Each row of `rows` as it is, then its features. Returns how many rows there are."""
     everything, table = declarations.everything, rows.table
-    if taken := [name for name in everything.features if table.find(name)]:
+    taken = [column for name in everything.features if (column := table.find(name))]
+    # The log chooses its own columns, and a session may well be named like one, such as `liked`.
+    renamed = {name: f"event_{name}" for name in taken if rows.is_log and name in FEEDBACK}
+    if taken := [name for name in taken if name not in renamed]:
         raise InputError(
             f"{table.name} has the columns {preview(taken)} already; rename the features"
         )
@@ -80,7 +84,8 @@ def write_replay(
             frame = EMPTY.extended(rows.rows(chunk), chunk.data.num_rows)
             with chunk.located():
                 keys = history.keys(frame, everything)
-            for batch in _with_features(chunk.data, history, keys, declarations, delay):
+            data = chunk.data.rename_columns([renamed.get(n, n) for n in chunk.data.schema.names])
+            for batch in _with_features(data, history, keys, declarations, delay):
                 writer = writer or stack.enter_context(write_table(output, batch.schema, inputs))
                 writer.write(batch)
             count += frame.rows
