@@ -22,6 +22,7 @@ from shortlist.results import Scorer, Scores
 from shortlist.server.admission.costs import Costs
 from shortlist.server.admission.gate import Gate
 from shortlist.server.admission.tickets import TICKET, Backlog
+from shortlist.system.cancelling import CALLER_GONE
 
 T = TypeVar("T")
 
@@ -77,6 +78,7 @@ class _Lane(Backlog):
             expired = ExpiredError("the deadline came too near while the request was queued")
             self._loop.call_soon_threadsafe(self._finish, job, expired)
             return
+        CALLER_GONE.set(lambda: job.work is None)
         try:
             outcome = work(), start, monotonic()
         except Exception as error:
