@@ -196,6 +196,7 @@ def shop(ranker, tmp_path_factory):
     """Its items have the ids 0, 10, 20 and so on. Item 30 was removed."""
     catalogue, rows, path = Catalogue(ranker), np.arange(300), tmp_path_factory.mktemp("shop")
     kept = {"seller": 2**60 + rows % 3, "promoted": rows % 2 == 0, "stock": rows}
+    kept |= {"tags": np.stack([rows, rows * 10], 1), "first": rows[:, None], "brand": ["a"] * 300}
     catalogue.compile(path / "1", items=catalogue.items() | kept, attributes=list(kept))
     shortlist.update(path / "1", path / "2", remove_items=[30])
     return catalogue, shortlist.load(path / "2")
@@ -214,6 +215,9 @@ def shop(ranker, tmp_path_factory):
         ("stock > 0", {"stock": [True, True]}, [0, 7, 10, 20]),
         (f"seller == {2**60 + 1}", {"seller": [2**60 + 1, 2**60]}, [0, 10]),
         ("promoted", {}, [0, 20]),
+        ("10 in tags", None, [10]),
+        ("'10' in tags", None, [10]),
+        ("2 in first", None, [20]),
     ],
 )
 def test_attributes_stay_exact_beside_unknown_ids_and_sent_profiles(
@@ -226,6 +230,23 @@ def test_attributes_stay_exact_beside_unknown_ids_and_sent_profiles(
     if fresh is not None:
         more["items"] = catalogue.items([1, 2], [0, 7]) | fresh
     assert sorted(rank(bound, catalogue.live(4), ids=[0, 10, 20, 7], user="u1", **more).ids) == kept
+
+
+@pytest.mark.parametrize(
+    "condition, words",
+    [
+        ("'a' in brand", "'brand': expected a list after `in`"),
+        ("1 in stock", "'stock': expected a list after `in`"),
+        ("tags + stock > 1", "'tags': a rule needs one value per candidate"),
+    ],
+)
+def test_a_column_does_not_pass_for_a_list_nor_a_list_for_a_number(
+    pipeline, shop, condition, words
+):
+    catalogue, model = shop
+    bound = pipeline(f'stage = [{{filter = "{condition}"}}, {{model = "shop"}}]', shop=model)
+    with pytest.raises(InputError, match=words):
+        rank(bound, catalogue.live(3), ids=[0, 10, 20], user="u1")
 
 
 def test_a_removed_item_takes_no_place_in_an_earlier_stage(pipeline, shop):

@@ -12,7 +12,7 @@ from shortlist.inputs.ids import Ids
 from shortlist.inputs.request import Request
 from shortlist.pipeline.caps import ValueOf, cap_in_window, cap_overall
 from shortlist.pipeline.declaration import BlendStage, CapStage, FilterStage, ModelStage, Stage
-from shortlist.pipeline.expression import Expression, Reference
+from shortlist.pipeline.expression import AS_LIST, Expression, Reference
 from shortlist.pipeline.functions import Value
 from shortlist.pipeline.values import RuleValues
 from shortlist.results import Scores, best_first, excluded_and_pinned
@@ -96,7 +96,7 @@ class Cascade:
     def add_cap(self, stage: CapStage) -> None:
         known = stage.by in self.scores
         values = self._spread(stage.by) if known else self._values.of(stage.by, None)
-        self._caps.append((stage, _reader(values, stage.by, self.request.top_k is not None)))
+        self._caps.append((stage, _reader(values, self.request.top_k is not None)))
 
     def keep(self, stage: Stage) -> None:
         """Let the best `stage.keep` go on, and the pinned."""
@@ -179,11 +179,7 @@ class Cascade:
         except InputError:
             with among(self.rows, self.request.context.names or ()):
                 raise
-        if values.shape == self.rows.shape:
-            return values
-        if values.ndim > 1:
-            raise InputError("a rule reads a vector where it needs one number per candidate")
-        return np.full(len(self.rows), values)
+        return values if values.shape == self.rows.shape else np.full(len(self.rows), values)
 
     def _spread(self, stage: str, output: str | None = None) -> Array:
         """In input order, with NaN for the candidates that the stage did not see."""
@@ -200,7 +196,8 @@ class Cascade:
         """For the survivors."""
         name, output = reference
         if (result := self.scores.get(name)) is None:
-            return self._values.of(name, None if len(self.rows) == self._total else self.rows)
+            read = self._values.list_of if output == AS_LIST else self._values.of
+            return read(name, None if len(self.rows) == self._total else self.rows)
         if result.rows is self.rows:
             return result.values[output]
         return self._spread(name, output)[self.rows]
@@ -223,14 +220,12 @@ def _lazily(rows: Array, values: Array, top_k: int | None) -> Iterator[int]:
     yield from rows[best_first(values)[len(head) :]].tolist()
 
 
-def _reader(values: Value, name: str, few: bool) -> ValueOf:
+def _reader(values: Value, few: bool) -> ValueOf:
     """Gives one candidate's value, or None if it is missing. `few` of them will be asked for."""
     if isinstance(values, str | int | float):
         return lambda _: values if values == values else None
     if not isinstance(values, np.ndarray):
         return (lambda row: values[row].as_py()) if few else values.to_pylist().__getitem__
-    if values.ndim != 1:
-        raise InputError("expected one value per candidate to cap by, found a list", column=name)
     if values.dtype.kind != "f":
         return values.item
 

@@ -36,6 +36,8 @@ MAX_DEPTH = 100
 
 Reference = tuple[str, str | None]
 """A name and, for a stage with several outputs, one of them."""
+AS_LIST = "[]"
+"""In place of the output, it asks a lookup for the list that follows `in`."""
 Lookup = Callable[[Reference], Value]
 _Term = Callable[[Lookup], Any]
 
@@ -227,7 +229,7 @@ class _Compiler:
     def _list(self, node: ast.expr) -> _Term:
         if reference := _reference(node):
             self.uses.lists.add(reference)
-            return lambda lookup: lookup(reference)
+            return lambda lookup: lookup((reference[0], AS_LIST))
         entries = [_constant(entry) for entry in _entries(node)]
         members = as_column(entries)
         listed = isinstance(node, ast.List | ast.Tuple | ast.Set)

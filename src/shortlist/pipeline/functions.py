@@ -139,9 +139,11 @@ def member(value: Value, members: Value, wanted: bool) -> Any:
     column = _column(value)
     if isinstance(members, SessionCodes):
         found = _among(as_codes(column, "the value"), members.codes[members.codes != ABSENT])
+    elif holds_text(column) and getattr(members, "ndim", 1) == 2:
+        owners = np.arange(len(members)).repeat(members.shape[1]) % len(column)
+        found = equal(column.take(owners), members.ravel(), True).reshape(members.shape).any(axis=1)
     elif holds_text(column) or holds_text(members):
-        listed = members.ravel() if isinstance(members, np.ndarray) else members
-        found = places(_texts(column), _texts(listed)) >= 0
+        found = places(_texts(column), _texts(members)) >= 0
     else:
         found = _among(column, members)
     return present(column) & (found if wanted else ~found)

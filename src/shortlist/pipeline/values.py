@@ -38,34 +38,51 @@ class RuleValues:
     ) -> None:
         """`key` is the id column of the profiles that come with a request."""
         self._request, self._places, self._attributes, self._key = request, found, attributes, key
-        self._read: dict[str, Value] = {}
+        self._read: dict[str, Column] = {}
 
     def of(self, name: str, rows: Array | None) -> Value:
-        """For these candidates, or for all. A value that they share is a scalar or a flat list."""
+        """A value for each of these candidates, or of all, or else a scalar that they share."""
         place = self._places[name]
         if place.shared is not None:
-            return _shared(self._request.context.column(place.shared), place.meaning)
+            return _shared(self._request.context.column(place.shared), name)
         if place.meaning.kind == "user":
             return np.nan if self._request.user is None else self._request.user
+        column = self._own(name, rows)
+        if isinstance(column, np.ndarray) and column.ndim > 1:
+            if column.shape[1:] != (1,):
+                raise InputError("a rule needs one value per candidate, found a list", column=name)
+            return column[:, 0]
+        return column
+
+    def list_of(self, name: str, rows: Array | None) -> Value:
+        """A flat list or a session that the candidates share, or a matrix with a row for each."""
+        place = self._places[name]
+        if place.shared is not None:
+            shared = self._request.context.column(place.shared)
+            if not isinstance(shared, np.ndarray):
+                return shared
+            return SessionCodes(shared[0]) if place.meaning.kind == "session" else shared.ravel()
+        column = self._own(name, rows)
+        if not isinstance(column, np.ndarray) or column.ndim != 2:
+            reason = "expected a list after `in`, found one value per candidate; compare with =="
+            raise InputError(reason, column=name)
+        return column
+
+    def _own(self, name: str, rows: Array | None) -> Column:
         if name not in self._read:
-            self._read[name] = self._column(name, place)
+            self._read[name] = self._column(name, self._places[name])
         return self._read[name] if rows is None else take(self._read[name], rows)
 
     def _column(self, name: str, place: Place) -> Column:
         request, meaning = self._request, place.meaning
         if place.column is not None:
-            column = request.candidates.column(place.column)
-            if meaning.spec is not None and meaning.spec.shape:
-                column = column_at(request.candidates, place.column, meaning.spec)
-        elif request.ids is None:
+            if meaning.spec is not None:
+                return column_at(request.candidates, place.column, meaning.spec)
+            return request.candidates.column(place.column)
+        if request.ids is None:
             advice = "pass ids" + (", or send it as a column" if meaning.kind != "id" else "")
             raise InputError(f"the pipeline's rules read {name!r}; {advice}")
-        elif meaning.kind == "id":
-            return request.ids
-        else:
-            column = self._attribute(meaning.name, request.ids)
-        single = isinstance(column, np.ndarray) and column.shape[1:] == (1,)
-        return column[:, 0] if isinstance(column, np.ndarray) and single else column
+        return request.ids if meaning.kind == "id" else self._attribute(meaning.name, request.ids)
 
     def _attribute(self, name: str, ids: Ids) -> Column:
         found, known = self._attributes([name], ids)
@@ -103,16 +120,12 @@ def _named(frame: Frame, name: str) -> Column | None:
     return None if at is None else frame.column(at)
 
 
-def _shared(column: Column, meaning: Meaning) -> Value:
+def _shared(column: Column, name: str) -> Value:
     if not isinstance(column, np.ndarray):
         value = column[0].as_py()  # type: ignore[index]
         return np.nan if value is None else value
-    if meaning.kind == "session":
-        return SessionCodes(column[0])
-    if meaning.spec is not None and meaning.spec.shape and meaning.spec.width != 1:
-        return column.ravel()
     if column.size != 1:
-        raise InputError("expected one value, found a list", column=meaning.name)
+        raise InputError("expected one value, found a list", column=name)
     return column.item()
 
 
