@@ -115,7 +115,11 @@ class Model:
         try:
             binding = self._binding(request.layout)
         except InputError as error:
-            reason = f"all_items takes only the user, the context and stored items: {error.reason}"
+            reason = (
+                f"all_items takes only the user, the context and stored items: "
+                f"{error.reason.partition('; found the columns')[0]}; give the others in context, "
+                "or use this model in a later stage of a pipeline"
+            )
             raise InputError(reason, error.row, error.column) from None
         if "item" not in binding.stored:
             raise InputError("all_items ranks the stored items; take their inputs out of context")
