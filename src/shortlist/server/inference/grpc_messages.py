@@ -88,7 +88,7 @@ class QuestionReader:
         model, version = parsed.model_name, parsed.model_version
         envelope = Envelope(model, version, given_id or parsed.id, outputs, parameters)
         question = read_question(self._core, envelope, tensors, arrived, deadline)
-        steady = parameters.keys() <= {"top_k", "output", "raw", "stages", "explain"}
+        steady = parameters.keys().isdisjoint(("user", "timeout", "request_id", "all_items"))
         if raw and steady and len(rest) <= _FORM_BYTES and is_bare_matrix(tensors):
             self._remember(rest, question)
         return question
