@@ -26,7 +26,7 @@ __all__ = [
     "load",
     "update",
 ]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = {
     "AsyncClient": "client",
@@ -40,6 +40,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> object:
+    if name == "files":
+        return import_module("shortlist.files")
     if name not in _HOMES:
         raise AttributeError(f"module 'shortlist' has no attribute {name!r}")
     globals()[name] = getattr(import_module(f"shortlist.{_HOMES[name]}"), name)
