@@ -133,6 +133,13 @@ def test_solr_trees(load, missing, rng):
     assert_close(model.score(rows), 2 * total)
 
 
+def test_a_solr_split_without_its_feature_is_not_taken_for_a_leaf(load):
+    root = {"threshold": "1", "left": {"value": "5"}, "right": {"value": "6"}}
+    params = {"trees": [{"weight": "1", "root": root}]}
+    with pytest.raises(ModelError, match="a feature in every node that splits"):
+        load(solr_model("MultipleAdditiveTreesModel", params, []))
+
+
 def test_solr_linear(load, rng):
     weights, rows = [1, -0.5, 2, 0.25, 0], rows_around_normalised(rng)
     params = {"weights": dict(zip(NAMES, weights, strict=True))}

@@ -15,6 +15,7 @@ from shortlist.compiler.trees.readers.assemble import (
     from_nested,
     linear_trees,
 )
+from shortlist.compiler.trees.readers.checks import expect
 from shortlist.compiler.trees.readers.columns import UsedFeatures
 from shortlist.compiler.trees.readers.fields import Writer, fields
 from shortlist.compiler.trees.readers.search.normalisers import Normaliser, normalised
@@ -87,6 +88,7 @@ def _node(
 ) -> SplitNode | LeafNode:
     _WRITER.check_keys(node, _NODE, "a node")
     if "feature" not in node:
+        expect(node.keys().isdisjoint(("left", "right")), "a feature in every node that splits")
         return LeafNode(float(weight) * float(_float(node.get("value", 0))))
     if node["feature"] not in known:  # Solr ends the walk at a feature that the model lacks.
         return LeafNode(0)
