@@ -28,7 +28,8 @@ _TOKENS_PER_RUN = 512
 _TOKENS_PER_PASS = 4096
 """How many go through one segment before any goes on, so that its weights stay in the cache."""
 _TEXTS_AT_ONCE = 256
-"""How many are tokenised between two looks at the deadline."""
+_CHARACTERS_AT_ONCE = 1 << 18
+"""The most that are tokenised between two looks at the deadline. Long texts take much memory."""
 _ACTIVATIONS: dict[Activation, Callable[[Array], Array]] = {
     "identity": lambda logits: logits,
     "sigmoid": lambda logits: np.exp(-np.logaddexp(0, -logits)),
@@ -96,9 +97,10 @@ class TextEngine:
         distinct = list(dict.fromkeys(texts))
         found: list[Tokens] = []
         check = _checker(batch)
-        for at in range(0, len(distinct), _TEXTS_AT_ONCE):
+        step = min(_TEXTS_AT_ONCE, _CHARACTERS_AT_ONCE // (max(map(len, distinct)) + 1) + 1)
+        for at in range(0, len(distinct), step):
             check()
-            found += self._pairs.tokenise(distinct[at : at + _TEXTS_AT_ONCE])
+            found += self._pairs.tokenise(distinct[at : at + step])
         return list(map(dict(zip(distinct, found, strict=True)).__getitem__, texts))
 
     def _feeds(self, pairs: Sequence[tuple[Tokens, Tokens]]) -> dict[str, Array]:
