@@ -114,6 +114,15 @@ class Cluster(ExitStack):
         wait_for(lambda: all(known in node.call("CLUSTER", "NODES") for node in self.nodes))
         return replica
 
+    def agrees(self, replica):
+        """Whether all know the same slots and epochs. A replica takes over only those it knows."""
+
+        def view(node):
+            rows = [line.split() for line in node.call("CLUSTER", "NODES").splitlines()]
+            return {(row[0], row[6], *row[8:]) for row in rows if b"master" in row[2]}
+
+        return all(view(node) == view(replica) for node in self.nodes)
+
     def move_slot(self, slot, source, target, between=lambda: None):
         """Key by key, as `valkey-cli --cluster reshard` does. `between` runs after each key."""
         giver, taker = (node.call("CLUSTER", "MYID") for node in (source, target))

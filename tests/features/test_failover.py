@@ -61,6 +61,7 @@ def test_a_cluster_moves_slots_and_fails_over_under_load():
                 slot = scripts.SLOT[scripts.partition_of(key)]
                 at = next(n for n in range(3) if slot < SLOTS * (n + 1) // 3)
                 cluster.move_slot(slot, cluster.nodes[at], cluster.nodes[at - 1], is_whole)
+            wait_for(lambda: cluster.agrees(replica))
             replica.call("CLUSTER", "FAILOVER")
             wait_for(lambda: replica.client.info("replication")["role"] == "master")
             wait_for(cluster.nodes[0].follows)

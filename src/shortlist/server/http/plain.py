@@ -54,7 +54,7 @@ async def _rank(request: web.Request) -> web.Response:
     ranking = await request.app[CORE].rank(await _read(request, _RANK_KEYS))
     reply: dict[str, Any] = {} if ranking.ids is None else {"ids": ranking.ids}
     reply.update(indices=ranking.indices, scores=ranking.scores)
-    if ranking.unknown:
+    if ranking.unknown or not ranking.scored.all():
         reply["unscored"] = ranking.indices[~ranking.scored]
     if ranking.contributions is not None:
         reply["contributions"] = ranking.contributions
