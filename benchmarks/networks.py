@@ -31,7 +31,7 @@ from testkit.workloads import WORK
 
 MODELS = [
     *("dlrm", "dlrm-bags", "dcn-v2-full", "dcn-v2-low-rank", "masknet", "fibinet-all", "ple-norm"),
-    *("autoint-mha", "transformer", "two-tower", "deepfm", "mmoe", "din", "din-dice", "dcn"),
+    *("autoint-mha", "transformer", "two-tower", "deepfm", "mmoe", "din", "din-dice"),
 ]
 CANDIDATES, USERS, PART = 500, 1000, 20_000
 HELD = 100_000

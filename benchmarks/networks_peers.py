@@ -10,6 +10,8 @@ from onnx import helper
 
 from testkit.architectures import Columns
 
+SAMPLE = 11
+"""Rows that show which tensors have a batch axis. No shape has this many entries."""
 Scorer = Callable[[int, np.ndarray], np.ndarray]
 """From a user's row and the candidates' rows to the first output."""
 
@@ -41,14 +43,16 @@ def split_by_hand(source: Path, users: Columns, items: Columns, live: Columns) -
     The graph is cut between its nodes, and none is rewritten. Two towers are a product in NumPy.
     """
     model = onnx.load(source)
-    sample = {name: values[:3] for name, values in (users | items | live).items()}
+    sample = {name: values[:SAMPLE] for name, values in (users | items | live).items()}
     every = [name for node in model.graph.node for name in node.output if name]
     values = sample | dict(zip(every, session(_part(model, sample, every))(sample), strict=True))
     scopes = {k: {scope} for scope, rows in enumerate((users, items, live)) for k in rows}
     for node in model.graph.node:
         found = set().union(*(scopes.get(name, ()) for name in _reads(node)))
         scopes |= dict.fromkeys(node.output, found)
-    rowwise = {k: v for k, v in values.items() if np.shape(v)[:1] == (3,) and len(scopes[k]) == 1}
+    rowwise = {
+        k: v for k, v in values.items() if np.shape(v)[:1] == (SAMPLE,) and len(scopes[k]) == 1
+    }
     cuts = {
         k: v
         for k, v in rowwise.items()
