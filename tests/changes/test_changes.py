@@ -14,7 +14,7 @@ import pytest
 
 import shortlist
 from shortlist.changes import checking, log
-from shortlist.changes.following import Follower
+from shortlist.changes.following import ChangeFollower
 from shortlist.changes.log import ChangeLog, Cursor
 from shortlist.changes.merging import merge_log
 from shortlist.changes.messages import as_forget, as_remove, as_upsert
@@ -36,7 +36,7 @@ class Worker:
     def __init__(self, folder, stack, state=None):
         self.state = state or folder / "state"
         self.log = stack.enter_context(closing(ChangeLog(str(self.state))))
-        self.follower = stack.enter_context(closing(Follower(self.log, mmap.mmap(-1, 8))))
+        self.follower = stack.enter_context(closing(ChangeFollower(self.log, mmap.mmap(-1, 8))))
         self.writer = stack.enter_context(closing(ChangeWriter(self.log, self.follower)))
         self.models = {}
 

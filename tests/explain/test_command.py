@@ -13,7 +13,7 @@ import shortlist
 from shortlist.batch.scorer import Scoring
 from shortlist.explain import study as studies
 from shortlist.explain.findings import importance, lead_by_input
-from shortlist.explain.study import Question, study
+from shortlist.explain.study import Comparison, study
 from shortlist.explain.views import as_page, as_text
 from shortlist.files import open_table
 from tests.support.trainers import train_catboost
@@ -65,7 +65,7 @@ def test_the_best_two_are_found_outside_the_sample(shop, monkeypatch):
     folder, _, shap = shop
     monkeypatch.setattr(studies, "SAMPLE_ROWS", 100)
     found = study(
-        shortlist.load(folder / "shop.cbm"), open_table(folder / "rows.csv"), Question(Scoring())
+        shortlist.load(folder / "shop.cbm"), open_table(folder / "rows.csv"), Comparison(Scoring())
     )
     best = np.sort(shap.sum(axis=1))[::-1]
     np.testing.assert_allclose(found.scores[found.pair], best[:2])
@@ -82,8 +82,8 @@ def test_one_row_by_id_and_a_row_that_is_not_there(shop, tmp_path):
         open_table({"item_id": [4]}),
         Scoring(context={"<b>age": str(frame.iloc[4, 1])}),
     )
-    found = study(model, table, Question(scoring))
+    found = study(model, table, Comparison(scoring))
     np.testing.assert_allclose(found.contributions, shap[4:5, :-1], atol=1e-9)
     assert "Row 1 (item 4) scores" in as_page(found, 5, "shop", "rows")
     with pytest.raises(shortlist.ShortlistError, match=r"row 2, but .* has 1 rows"):
-        study(model, table, Question(scoring, (1, 2)))
+        study(model, table, Comparison(scoring, (1, 2)))

@@ -66,7 +66,7 @@ class Truth:
 
 
 @dataclass(frozen=True)
-class Run:
+class RankedRun:
     """How one model, pipeline or column of scores ranked the rows."""
 
     scores: Array
@@ -110,7 +110,7 @@ def read_truth(table: Table, label: str, group: str, user: str, gaps: bool = Fal
     return Truth(np.concatenate(labels), numbers, people, names)
 
 
-def read_scores(job: Job, by: str | None, groups: Array) -> Run:
+def read_scores(job: Job, by: str | None, groups: Array) -> RankedRun:
     output, chunks = output_index(job.outputs, by), []
     with progress("Scoring", job.table.size) as advance:
         for scored in job.scores():
@@ -118,25 +118,25 @@ def read_scores(job: Job, by: str | None, groups: Array) -> Run:
             advance(scored.size)
     scores, places = zip(*chunks, strict=True)
     if places[0] is None:
-        return Run(np.concatenate(scores))
+        return RankedRun(np.concatenate(scores))
     return _in_order(np.concatenate(scores), np.concatenate(places), groups)
 
 
-def _in_order(scores: Array, places: Array, groups: Array) -> Run:
+def _in_order(scores: Array, places: Array, groups: Array) -> RankedRun:
     """A pipeline's own order. Neighbours with equal scores are still a tie."""
     order = np.lexsort((places, groups))
     tied = (np.diff(scores[order]) == 0) & (np.diff(places[order]) == 1)
     ranks = np.empty(len(order))
     ranks[order] = places[order][np.maximum.accumulate(np.arange(len(order)) * np.r_[0, ~tied])]
-    return Run(scores, -ranks)
+    return RankedRun(scores, -ranks)
 
 
-def read_column(table: Table, column: str) -> Run:
+def read_column(table: Table, column: str) -> RankedRun:
     """Scores that some other system gave."""
-    return Run(table.read({column: NUMBER})[column].to_numpy())
+    return RankedRun(table.read({column: NUMBER})[column].to_numpy())
 
 
-def _ranked(truth: Truth, run: Run, groups: Array, rules: Rules) -> tuple[Ranked, Array]:
+def _ranked(truth: Truth, run: RankedRun, groups: Array, rules: Rules) -> tuple[Ranked, Array]:
     """Also gives the numbers of the groups that it holds: one with no judged row may be gone."""
     rows = np.flatnonzero(~np.isnan(truth.labels)) if rules.unjudged == "skip" else slice(None)
     scores = (run.scores if run.order is None else run.order)[rows]
@@ -146,7 +146,7 @@ def _ranked(truth: Truth, run: Run, groups: Array, rules: Rules) -> tuple[Ranked
     return Ranked(labels, scores, groups[rows], rules.ties, returned), np.unique(groups[rows])
 
 
-def measure_groups(truth: Truth, run: Run, rules: Rules) -> dict[str, Measure]:
+def measure_groups(truth: Truth, run: RankedRun, rules: Rules) -> dict[str, Measure]:
     ranked, held = _ranked(truth, run, truth.groups, rules)
     found = {f"ndcg@{k}": ranked.ndcg(k, rules.gain) for k in rules.cutoffs}
     found["mrr"] = ranked.reciprocal_rank(rules.relevant)
@@ -160,9 +160,9 @@ def measure_groups(truth: Truth, run: Run, rules: Rules) -> dict[str, Measure]:
     return measures
 
 
-def measure_pairs(truth: Truth, run: Run, rules: Rules) -> dict[str, Measure]:
+def measure_pairs(truth: Truth, run: RankedRun, rules: Rules) -> dict[str, Measure]:
     """AUC compares rows of different groups, and so goes by a pipeline's scores, not its order."""
-    run, rules = Run(run.scores), replace(rules, ties="average")
+    run, rules = RankedRun(run.scores), replace(rules, ties="average")
     users, _ = _ranked(truth, run, truth.users, rules)
     everyone, _ = _ranked(truth, run, np.zeros_like(truth.users), rules)
     each = users.auc(rules.relevant)

@@ -8,7 +8,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from shortlist.batch.evaluation import Measure, Rules, Run, Truth, measure_groups, measure_pairs
+from shortlist.batch.evaluation import (
+    Measure,
+    RankedRun,
+    Rules,
+    Truth,
+    measure_groups,
+    measure_pairs,
+)
 from shortlist.inputs.frame import Arrow
 
 
@@ -23,7 +30,7 @@ class QualityReport:
     """How many rows each of them gave no score."""
 
     @classmethod
-    def of(cls, truth: Truth, runs: Sequence[Run], rules: Rules) -> "QualityReport":
+    def of(cls, truth: Truth, runs: Sequence[RankedRun], rules: Rules) -> "QualityReport":
         by_group = [measure_groups(truth, run, rules) for run in runs]
         pairs = [measure_pairs(truth, run, rules) for run in runs]
         overall = [a | b for a, b in zip(by_group, pairs, strict=True)]

@@ -21,7 +21,7 @@ _ACTIONS: tuple[Action, ...] = get_args(Action)
 _HEADER = struct.Struct("<B3I")
 
 
-class Entry:
+class ChangeEntry:
     """A change in bytes, but for its times, which are known only once it has its turn."""
 
     def __init__(self, change: Change) -> None:

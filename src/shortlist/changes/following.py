@@ -14,7 +14,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from shortlist.changes.checking import CheckedChange
-from shortlist.changes.log import ChangeLog, Cursor, Extent, Head
+from shortlist.changes.log import ChangeLog, Cursor, Head, ScopeExtent
 from shortlist.errors import UnavailableError
 from shortlist.monitoring import CounterMetric
 from shortlist.runtime.engine import StoredScope
@@ -38,14 +38,14 @@ _logger = logging.getLogger(__name__)
 
 OwnChanges = Mapping[float, CheckedChange]
 """Those that this worker has just written, by time."""
-_Unseen = Mapping[StoredScope, tuple[list[Change], Extent]]
-_Read = dict[tuple[StoredScope, Cursor], tuple[list[Change], Extent]]
+_Unseen = Mapping[StoredScope, tuple[list[Change], ScopeExtent]]
+_Read = dict[tuple[StoredScope, Cursor], tuple[list[Change], ScopeExtent]]
 
 
 class _Followed:
     """One model's place in the log. The model keeps it alive, and it does not keep the model."""
 
-    def __init__(self, model: Model, follower: "Follower") -> None:
+    def __init__(self, model: Model, follower: "ChangeFollower") -> None:
         self.tables, self._follower = model.tables, follower
         self.cursors = dict.fromkeys(model.tables, Cursor())
         self.flags: tuple[str, ...] = (CHANGES_UNAVAILABLE,)
@@ -57,7 +57,7 @@ class _Followed:
         return self.flags
 
 
-class Follower:
+class ChangeFollower:
     def __init__(self, log: ChangeLog, signal: mmap.mmap) -> None:
         """`signal` is eight bytes that the workers share."""
         self._log = log

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
-from shortlist.changes.entries import Entry, read_entry
+from shortlist.changes.entries import ChangeEntry, read_entry
 from shortlist.changes.stores import HEAD, Writes, open_records
 from shortlist.errors import TooLargeError, UnavailableError
 from shortlist.runtime.engine import StoredScope
@@ -38,7 +38,7 @@ class Cursor(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Extent:
+class ScopeExtent:
     """What the head says of one scope."""
 
     merges: int = 0
@@ -60,7 +60,7 @@ class Extent:
         return growth > max(MERGE_BYTES, self.merged_bytes)
 
 
-Head = dict[StoredScope, Extent]
+Head = dict[StoredScope, ScopeExtent]
 
 
 class ChangeLog:
@@ -75,7 +75,7 @@ class ChangeLog:
 
     def append(self, changes: Sequence[Change], after: float = 0) -> tuple[list[float], Head]:
         """Store all or none, later than the time `after`. Returns their times."""
-        entries, times, head = list(map(Entry, changes)), list[float](), Head()
+        entries, times, head = list(map(ChangeEntry, changes)), list[float](), Head()
 
         def decide(text: bytes) -> Writes:
             head.update(self._parsed(text))
@@ -95,7 +95,9 @@ class ChangeLog:
         self._store.write(decide)
         return times, head
 
-    def read(self, scope: StoredScope, since: Cursor, head: Head) -> tuple[list[Change], Extent]:
+    def read(
+        self, scope: StoredScope, since: Cursor, head: Head
+    ) -> tuple[list[Change], ScopeExtent]:
         """The changes after `since`, in order for each id, up to the extent that is returned."""
         while True:
             extent = head[scope]
@@ -108,9 +110,9 @@ class ChangeLog:
                 return list(filter(len, newer)), extent
             head = self.head()
 
-    def replace(self, scope: StoredScope, read: Extent, segments: Sequence[Change]) -> bool:
+    def replace(self, scope: StoredScope, read: ScopeExtent, segments: Sequence[Change]) -> bool:
         """Put these in the place of all that was `read`. False if another merge came first."""
-        new = {_segment(scope, at): Entry(c).at(c.times) for at, c in enumerate(segments)}
+        new = {_segment(scope, at): ChangeEntry(c).at(c.times) for at, c in enumerate(segments)}
         done = False
 
         def decide(text: bytes) -> Writes:
@@ -135,7 +137,7 @@ class ChangeLog:
     def close(self) -> None:
         self._store.close()
 
-    def _records(self, scope: StoredScope, start: int, extent: Extent) -> list[bytes] | None:
+    def _records(self, scope: StoredScope, start: int, extent: ScopeExtent) -> list[bytes] | None:
         """None if the log was merged meanwhile."""
         names, records = _names(scope, start, extent), list[bytes]()
         size = extent.later_bytes // max(extent.last - extent.merged, 1)
@@ -157,7 +159,7 @@ class ChangeLog:
         return seen[1]
 
 
-def _require_room(change: Change, extent: Extent) -> None:
+def _require_room(change: Change, extent: ScopeExtent) -> None:
     most = MOST_BYTES if change.action == "upsert" else 2 * MOST_BYTES
     if extent.merged_bytes + extent.later_bytes > most:
         raise TooLargeError(
@@ -166,7 +168,7 @@ def _require_room(change: Change, extent: Extent) -> None:
         )
 
 
-def _names(scope: StoredScope, start: int, extent: Extent) -> list[bytes]:
+def _names(scope: StoredScope, start: int, extent: ScopeExtent) -> list[bytes]:
     segments = range(extent.segments if start < extent.merged else 0)
     entries = range(max(start, extent.merged) + 1, extent.last + 1)
     return [_segment(scope, at) for at in segments] + [_entry(scope, at) for at in entries]
@@ -187,7 +189,7 @@ def _read_head(text: bytes) -> Head:
             f"expected a log of changes of format {FORMAT}, found {body['format']}; "
             "upgrade Shortlist"
         )
-    return {scope: Extent(**body.get(scope, {})) for scope in get_args(StoredScope)}
+    return {scope: ScopeExtent(**body.get(scope, {})) for scope in get_args(StoredScope)}
 
 
 def _write_head(head: Head) -> bytes:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 
 from shortlist.changes.checking import CheckedChange, Tables, check_removal, check_upsert
-from shortlist.changes.following import Follower
+from shortlist.changes.following import ChangeFollower
 from shortlist.changes.log import ChangeLog
 from shortlist.changes.merging import merge_log
 from shortlist.changes.messages import ChangeCall
@@ -30,7 +30,7 @@ _Job = tuple[Callable[[], ChangeCall], Models, Future[int]]
 class ChangeWriter:
     """The calls that arrive during one commit share the next, and so its wait for the disk."""
 
-    def __init__(self, log: ChangeLog, follower: Follower) -> None:
+    def __init__(self, log: ChangeLog, follower: ChangeFollower) -> None:
         self._log, self._follower = log, follower
         self._jobs: SimpleQueue[_Job] = SimpleQueue()
         self._writer = ThreadPoolExecutor(1, "change-writer")

@@ -41,9 +41,10 @@ def main() -> None:
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
-    for module in pkgutil.iter_modules(__path__):
-        if not module.name.startswith("_"):
-            app.command(module.name)(import_module(f"{__name__}.{module.name}").command)
+    verbs = [module.name for module in pkgutil.iter_modules(__path__) if module.name[0] != "_"]
+    # Building the options of every verb would add to each command's start.
+    for verb in set(verbs).intersection(sys.argv[1:2]) or verbs:
+        app.command(verb)(import_module(f"{__name__}.{verb}").command)
     try:
         app(prog_name="shortlist")
     except ShortlistError as error:

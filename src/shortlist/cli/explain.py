@@ -36,7 +36,7 @@ def command(
     """Show why one row of a file beats another, and write a page on what the model relies on."""
     _batch.prepare_process()
     from shortlist.batch.scorer import Scoring
-    from shortlist.explain.study import Question, study
+    from shortlist.explain.study import Comparison, study
     from shortlist.explain.views import as_page, as_text
     from shortlist.files import open_table
     from shortlist.files.output import replacing
@@ -50,7 +50,7 @@ def command(
         None, _batch.pairs(context), _batch.names(ignore), allow_unknown=allow_unknown
     )
     with replacing(html, [model, *(Path(file.name) for file in table.sources)]) as page:
-        found = study(loaded, table, Question(scoring, pair, by))
+        found = study(loaded, table, Comparison(scoring, pair, by))
         title = model.name if by is None else f"{model.name} ({by})"
         page.write(as_page(found, top, title, table.name).encode(errors="backslashreplace"))
     if html != Path("-"):

@@ -13,7 +13,7 @@ from shortlist.cli import _events, _reading
 from shortlist.errors import InputError, preview
 
 if TYPE_CHECKING:
-    from shortlist.features.events.ingest import StoreTarget, Target
+    from shortlist.features.events.ingest import EventTarget, StoreTarget
     from shortlist.features.events.mapping import Reading
     from shortlist.features.kafka.consumer import TopicReader
 
@@ -83,7 +83,7 @@ def command(
     if not streaming and (kafka or kafka_config or rejects or stop_at_end or "://" in source):
         raise InputError("expected kafka://HOST:PORT/TOPIC, or a local file and no Kafka option")
     with ExitStack() as stack:
-        target: Target
+        target: EventTarget
         if repository:
             target = stack.enter_context(closing(_store(repository, state, items, how)))
         else:
@@ -119,7 +119,7 @@ def _store(
     )
 
 
-def _ingest_file(path: Path, target: "Target", how: "Reading", shift_to_now: bool) -> None:
+def _ingest_file(path: Path, target: "EventTarget", how: "Reading", shift_to_now: bool) -> None:
     from shortlist.features.declarations import declare
     from shortlist.features.events.files import EventFile
     from shortlist.features.events.ingest import ingest
@@ -153,7 +153,7 @@ def _topic(url: str, group: str, given: list[str], file: Path | None) -> "TopicR
 
 
 def _ingest_topic(
-    topic: "TopicReader", target: "Target", how: "Reading", rejects: Path, to_end: bool
+    topic: "TopicReader", target: "EventTarget", how: "Reading", rejects: Path, to_end: bool
 ) -> None:
     from shortlist.features.kafka.delivery import Delivery
 

@@ -22,7 +22,7 @@ _SAMPLE_CELLS = 1 << 24
 
 
 @dataclass(frozen=True)
-class Question:
+class Comparison:
     scoring: Scoring
     rows: tuple[int, int] | None = None
     """The two to compare, counted from 1. By default the two best."""
@@ -55,7 +55,7 @@ class Study:
         return scores
 
 
-def study(model: Model, table: Table, question: Question) -> Study:
+def study(model: Model, table: Table, question: Comparison) -> Study:
     schema, scoring = model.schema, replace(question.scoring, raw=True)
     outputs = np.arange(len(schema.outputs))[None]
     output = int(

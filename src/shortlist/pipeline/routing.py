@@ -15,7 +15,7 @@ from shortlist.inputs.layout import Layout, PerLayout
 from shortlist.inputs.request import Request
 from shortlist.pipeline.names import Meaning
 from shortlist.pipeline.union import Union, width
-from shortlist.pipeline.values import Place
+from shortlist.pipeline.values import NamePlace
 from shortlist.schema import Input, Schema
 
 
@@ -58,7 +58,7 @@ class Routes:
     binding: Binding | None
     """None for a bare matrix that goes to every stage as it is."""
     stages: Mapping[str, StageColumns]
-    rules: Mapping[str, Place]
+    rules: Mapping[str, NamePlace]
 
 
 class Router:
@@ -106,7 +106,7 @@ def _routes(
             )
         }
         if inputs <= starts.keys():
-            rules = {name: Place(m, starts.get(m.name)) for name, m in meanings.items()}
+            rules = {name: NamePlace(m, starts.get(m.name)) for name, m in meanings.items()}
             return Routes(None, dict.fromkeys(models, StageColumns(None)), rules)
     binding = bind(union.schema, layout)
     bare |= bool(binding.matrix_width)
@@ -119,12 +119,12 @@ def _routes(
     return Routes(binding, stages, rules)
 
 
-def _place(meaning: Meaning, binding: Binding, layout: Layout) -> Place:
+def _place(meaning: Meaning, binding: Binding, layout: Layout) -> NamePlace:
     """A column that the caller sends wins over the stored attribute of its name."""
     column = binding.candidates.get(meaning.name)
     if column is None and meaning.kind == "attribute":
         column = Names(layout.names or ()).find(meaning.name)
-    return Place(meaning, column, binding.context.get(meaning.name))
+    return NamePlace(meaning, column, binding.context.get(meaning.name))
 
 
 def _alike(union: Union, models: Mapping[str, Schema], columns: int) -> bool:

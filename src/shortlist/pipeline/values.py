@@ -21,7 +21,7 @@ Attributes = Callable[[Sequence[str], Ids], tuple[Mapping[str, Column], Array]]
 
 
 @dataclass(frozen=True)
-class Place:
+class NamePlace:
     """Where in all requests of one layout a name's value is."""
 
     meaning: Meaning
@@ -34,7 +34,7 @@ class RuleValues:
     """Each name is read once, for all candidates."""
 
     def __init__(
-        self, request: Request, found: Mapping[str, Place], attributes: Attributes, key: str
+        self, request: Request, found: Mapping[str, NamePlace], attributes: Attributes, key: str
     ) -> None:
         """`key` is the id column of the profiles that come with a request."""
         self._request, self._places, self._attributes, self._key = request, found, attributes, key
@@ -73,7 +73,7 @@ class RuleValues:
             self._read[name] = self._column(name, self._places[name])
         return self._read[name] if rows is None else take(self._read[name], rows)
 
-    def _column(self, name: str, place: Place) -> Column:
+    def _column(self, name: str, place: NamePlace) -> Column:
         request, meaning = self._request, place.meaning
         if place.column is not None:
             if meaning.spec is not None:

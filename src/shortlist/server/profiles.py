@@ -8,7 +8,7 @@ from typing import Any, Protocol
 from aiohttp import web
 
 from shortlist.changes import messages
-from shortlist.changes.following import Follower
+from shortlist.changes.following import ChangeFollower
 from shortlist.changes.log import ChangeLog
 from shortlist.changes.messages import ChangeCall
 from shortlist.changes.writing import ChangeWriter
@@ -32,7 +32,7 @@ class Forgetting(Protocol):
 class ProfileChanges:
     def __init__(self, work: Workspace, live: Forgetting | None) -> None:
         self._log = ChangeLog(work.state)
-        self._follower = Follower(self._log, work.signal())
+        self._follower = ChangeFollower(self._log, work.signal())
         self._writer = ChangeWriter(self._log, self._follower)
         self._live = live
         self.follow = self._follower.follow

@@ -28,7 +28,12 @@ from shortlist.runtime.profiles.encoding import Encoder, read_ids
 from shortlist.runtime.profiles.index import build_index
 from shortlist.runtime.profiles.rows import Rows
 from shortlist.runtime.profiles.sketch import write_sketch
-from shortlist.runtime.profiles.stored import TableLayout, TableWriter, folder_name, patch_name
+from shortlist.runtime.profiles.stored import (
+    ProfileTableWriter,
+    TableLayout,
+    folder_name,
+    patch_name,
+)
 from shortlist.schema import Input, Key
 
 
@@ -76,7 +81,7 @@ class TableBuilder:
     """Writes one table into a folder of its own."""
 
     def __init__(self, folder: Path, key: str) -> None:
-        self._writer, self._key = TableWriter(folder), key
+        self._writer, self._key = ProfileTableWriter(folder), key
         self.ids: list[Ids] = []
         """Those added so far, in parts."""
         self._places: list[Place] = []
@@ -98,7 +103,7 @@ class TableBuilder:
     def finish(
         self, integers: bool, more: Mapping[str, Mapping[str, Array]], **facts: Any
     ) -> TableLayout:
-        """`integers` lets ids in decimal text become integers. `more` is as for `TableWriter`."""
+        """`integers` lets ids in decimal text become integers. `more` goes to the table writer."""
         try:
             index = build_index(joined(self.ids or [np.empty(0, np.int64)], integers), self._key)
         except InputError as error:

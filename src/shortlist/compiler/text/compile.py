@@ -26,7 +26,7 @@ from shortlist.runtime.text.pairs import open_tokenizer
 from shortlist.runtime.text.settings import (
     EMBEDDINGS,
     TOKENIZER_FILE,
-    Part,
+    PairPart,
     Segment,
     TextSettings,
 )
@@ -99,7 +99,7 @@ def _feeds(graph: onnx.GraphProto) -> dict[Any, Any]:
     }
 
 
-def _template(tokenizer: Any, token_types: bool) -> tuple[Part, ...]:
+def _template(tokenizer: Any, token_types: bool) -> tuple[PairPart, ...]:
     """Where the tokenizer puts its special tokens, learnt from one pair."""
     tokenizer.no_truncation()
     pair = tokenizer.encode("a", "a")
@@ -108,7 +108,7 @@ def _template(tokenizer: Any, token_types: bool) -> tuple[Part, ...]:
     for token, kind, special in zip(pair.ids, pair.type_ids, pair.special_tokens_mask, strict=True):
         if special or seen in (0, first):
             parts.append(
-                Part(token if special else "text" if seen else "query", kind * token_types)
+                PairPart(token if special else "text" if seen else "query", kind * token_types)
             )
         seen += not special
     return tuple(parts)

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 BATCH_EVENTS = 5_000
 
 
-class Target(Protocol):
+class EventTarget(Protocol):
     """A client, or a `StoreTarget`."""
 
     def record(self, events: Frame) -> Receipt: ...
@@ -68,7 +68,7 @@ class Ingested:
 
 
 def ingest(
-    file: EventFile, target: Target, shift_to_now: bool
+    file: EventFile, target: EventTarget, shift_to_now: bool
 ) -> tuple[Ingested, float | None, frozenset[str]]:
     """Also gives the time of the latest event, as it was recorded, and the events' actions.
 

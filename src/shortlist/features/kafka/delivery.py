@@ -19,7 +19,7 @@ from shortlist.errors import (
     UnavailableError,
 )
 from shortlist.features.declarations import Declarations, declare
-from shortlist.features.events.ingest import Ingested, Target
+from shortlist.features.events.ingest import EventTarget, Ingested
 from shortlist.features.events.mapping import Reading
 from shortlist.features.kafka import messages as parsing
 from shortlist.features.kafka.messages import Body, Message, change_of, send_apart
@@ -37,7 +37,7 @@ class Stopped(Exception):
 
 class Delivery:
     def __init__(
-        self, target: Target, reading: Reading, rejects: Path, stop: threading.Event
+        self, target: EventTarget, reading: Reading, rejects: Path, stop: threading.Event
     ) -> None:
         self._target, self._reading, self._rejects, self._stop = target, reading, rejects, stop
         self.tally, self._rejected = Ingested(), list[bytes]()

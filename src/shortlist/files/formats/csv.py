@@ -11,7 +11,7 @@ import pyarrow as pa
 from shortlist.files.chunks import Chunk, ColumnRoles, Loader, OpenFile, Place, Types, batch_of
 from shortlist.files.convert import NUMBER, TEXT
 from shortlist.files.formats.column_description import beside, read_description
-from shortlist.files.formats.csv_rows import Rows, regular_rows
+from shortlist.files.formats.csv_rows import CsvRows, regular_rows
 from shortlist.files.formats.dialect import Dialect, sniff
 from shortlist.files.lines import blocks, contents, head
 from shortlist.files.options import Options
@@ -54,7 +54,7 @@ def open_delimited(path: Path, options: Options, usual: str) -> OpenFile:
 
 @dataclass(frozen=True)
 class _Part:
-    rows: Rows
+    rows: CsvRows
     dialect: Dialect
     positions: Mapping[str, int]
 

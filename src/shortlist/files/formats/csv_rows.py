@@ -27,7 +27,7 @@ _NO_QUOTES = "give --no-quotes if the file does not quote its cells"
 
 
 @dataclass(frozen=True)
-class Rows:
+class CsvRows:
     records: Arrow
     """The text of each row, with its line end."""
     place: Place
@@ -42,7 +42,7 @@ class Rows:
         return {**vars(self), "data": b""}
 
 
-def regular_rows(blocks: Iterator[Block], dialect: Dialect) -> Iterator[Rows]:
+def regular_rows(blocks: Iterator[Block], dialect: Dialect) -> Iterator[CsvRows]:
     held: Block | None = None
     joined = 0  # How many lines so far went on with the row above them.
     for block in blocks:
@@ -70,7 +70,7 @@ def _blank(dialect: Dialect) -> str:
     return rf'^(?:(?:[\s{mark}]|"\s*")*|#[^{mark}]*)$' if dialect.width > 1 else r"^\s*$"
 
 
-def _as_they_stand(block: Block, dialect: Dialect) -> Rows | None:
+def _as_they_stand(block: Block, dialect: Dialect) -> CsvRows | None:
     """The block's rows, if each is one line in which quotes only enclose whole cells."""
     records, place = block.without(_blank(dialect))
     text = np.frombuffer(contents(records), np.uint8)
@@ -93,12 +93,12 @@ def _as_they_stand(block: Block, dialect: Dialect) -> Rows | None:
         return None
     if len(records) < len(block.records):
         _note_empty_rows(block, dialect)
-    return Rows(
+    return CsvRows(
         records, place, block.size, quoted, block.data if len(block.data) == len(text) else b""
     )
 
 
-def _rewritten(block: Block, dialect: Dialect) -> tuple[Rows, Block | None, int]:
+def _rewritten(block: Block, dialect: Dialect) -> tuple[CsvRows, Block | None, int]:
     """The whole rows, the lines of a last one whose quote is still open, and how many were read."""
     lines, blank = block.text().to_pylist(), re.compile(_blank(dialect), re.ASCII)
     # One more empty line comes out as an empty row, unless an open quote takes it in.
@@ -124,7 +124,7 @@ def _rewritten(block: Block, dialect: Dialect) -> tuple[Rows, Block | None, int]
     numbers, firsts = np.array(kept, np.int64).reshape(-1, 2).T
     place = Place(block.file, block.first_row + numbers, block.lines[firsts])
     rest = block.tail(start).numbered_from(block.first_row + count) if lines[start:] else None
-    return Rows(pa.array(records, pa.string()), place, block.size, True), rest, count
+    return CsvRows(pa.array(records, pa.string()), place, block.size, True), rest, count
 
 
 def _checked(cells: list[str], lines: list[str], dialect: Dialect) -> list[str]:
@@ -145,7 +145,7 @@ def _checked(cells: list[str], lines: list[str], dialect: Dialect) -> list[str]:
     return cells[:width]
 
 
-def _ends_in_totals(rows: Rows, dialect: Dialect) -> bool:
+def _ends_in_totals(rows: CsvRows, dialect: Dialect) -> bool:
     """A last row that starts with "Total", under numbered ids or with cells left empty."""
     if len(rows.records) < 2 or not _TOTAL.match(rows.records[-1].as_py()):
         return False

@@ -124,7 +124,7 @@ def patch_name(scope: StoredScope) -> str:
     return f"{scope}s-patch"
 
 
-class TableWriter:
+class ProfileTableWriter:
     """Takes rows in a stream, and then the index of their ids."""
 
     def __init__(self, folder: Path) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from shortlist.errors import InputError, ModelError, TooLargeError
 from shortlist.inputs.casts import as_text
 from shortlist.inputs.frame import Array, Column
-from shortlist.runtime.text.settings import Part
+from shortlist.runtime.text.settings import PairPart
 
 MAX_TEXT_BYTES = 256 << 10
 
@@ -55,7 +55,7 @@ def read_texts(column: Column, name: str) -> list[str]:
 
 
 class PairEncoder:
-    def __init__(self, tokenizer: Any, template: Sequence[Part], max_tokens: int) -> None:
+    def __init__(self, tokenizer: Any, template: Sequence[PairPart], max_tokens: int) -> None:
         self._tokenizer, self._template = tokenizer, template
         self._special = len(template) - 2
         self._max_tokens = max_tokens

@@ -14,7 +14,7 @@ Feed = Literal["input_ids", "attention_mask", "token_type_ids", "token_embedding
 
 
 @dataclass(frozen=True)
-class Part:
+class PairPart:
     """A run of tokens in a pair, such as [CLS], the query, [SEP], the text or [SEP] again."""
 
     source: Literal["query", "text"] | NonNegativeInt
@@ -33,7 +33,7 @@ class Segment:
 
 @dataclass(frozen=True)
 class TextSettings:
-    template: tuple[Part, ...]
+    template: tuple[PairPart, ...]
     max_tokens: PositiveInt
     """Of a pair, with its special tokens."""
     activation: Activation

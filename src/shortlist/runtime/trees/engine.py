@@ -18,7 +18,7 @@ from shortlist.runtime.structures import has_structure, read_structure
 from shortlist.runtime.trees.features import Features, Feed, stored_feeds
 from shortlist.runtime.trees.kernel import Kernel
 from shortlist.runtime.trees.settings import Transform
-from shortlist.runtime.trees.shap.explainer import Explainer
+from shortlist.runtime.trees.shap.explainer import ShapProgram
 from shortlist.runtime.trees.shap.weighted import WEIGHTED, WeightedForest, validate_weighted
 from shortlist.runtime.trees.tables import TABLES, Tables
 from shortlist.runtime.trees.transforms import predict
@@ -167,8 +167,8 @@ class TreeEngine:
         return read_structure(WeightedForest, self._files, WEIGHTED)
 
     @cached_property
-    def _explainer(self) -> Explainer:
+    def _explainer(self) -> ShapProgram:
         if self._weighted.refusal:
             raise ModelError(f"this model cannot be explained: {self._weighted.refusal}")
         validate_weighted(self._weighted, self._tables, self._inputs)
-        return Explainer(self._weighted, self.kernel, self._inputs)
+        return ShapProgram(self._weighted, self.kernel, self._inputs)

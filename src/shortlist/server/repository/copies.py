@@ -25,7 +25,7 @@ from shortlist.runtime.bundle.sharing import link_equal
 from shortlist.schema import Schema
 from shortlist.server.process.workspace import Workspace
 from shortlist.server.repository.compiling import compile_apart
-from shortlist.server.repository.jobs import Job, Jobs
+from shortlist.server.repository.jobs import BackgroundJob, Jobs
 from shortlist.server.repository.listing import Snapshot
 from shortlist.server.repository.plan import Source
 from shortlist.server.telemetry import logs
@@ -112,20 +112,20 @@ class Copies:
     def on_first_try(self) -> bool:
         return self._copying.on_first_try() or self._compiling.on_first_try()
 
-    def schema(self, source: Source, most: int) -> Job[Schema]:
+    def schema(self, source: Source, most: int) -> BackgroundJob[Schema]:
         """Of a version that need not be loaded."""
         if self._reading.is_due(source):
             self._reading.start(source, partial(self._read_schema, source), most, False)
         return self._reading.get(source)
 
-    def _read_schema(self, source: Source, job: Job[Schema]) -> Schema:
+    def _read_schema(self, source: Source, job: BackgroundJob[Schema]) -> Schema:
         if not _needs_compiling(source):
             return read_bundle(source.snapshot.path).schema
         with tempfile.TemporaryDirectory(prefix=".", dir=self._work.folder) as folder:
             _compile(source, Path(folder, _BUNDLE), None, job.unwanted)
             return read_bundle(Path(folder, _BUNDLE)).schema
 
-    def _make(self, source: Source, gently: bool, job: Job[Path]) -> Path:
+    def _make(self, source: Source, gently: bool, job: BackgroundJob[Path]) -> Path:
         place = self._work.folder / source.key
         if self.find(source) is not None:
             return place
@@ -141,7 +141,7 @@ class Copies:
             raise ModelError(f"cannot copy {what}: {error.strerror or error}") from error
         return place
 
-    def _write(self, source: Source, place: Path, job: Job[Path]) -> None:
+    def _write(self, source: Source, place: Path, job: BackgroundJob[Path]) -> None:
         self._work.claim()
         with ExitStack() as until_installed, replacing(place, durable=False) as new:
             new.mkdir()
@@ -165,7 +165,7 @@ class Copies:
             if file.stat().st_nlink == 1:
                 link_equal(file, (other / file.relative_to(new) for other in others), file)
 
-    def _fetch(self, source: Source, new: Path, job: Job[Path]) -> None:
+    def _fetch(self, source: Source, new: Path, job: BackgroundJob[Path]) -> None:
         path, names = source.snapshot.path, read_names(self._names)
         if (path / MANIFEST).exists():
             copy_bundle(path, new / _BUNDLE, list(self._work.folder.glob(f"[!.]*/{_BUNDLE}")))

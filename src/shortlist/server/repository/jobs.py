@@ -20,7 +20,7 @@ _PAUSE_PER_SECOND_TRIED = 3
 
 
 @dataclass(eq=False)
-class Job(Generic[T]):
+class BackgroundJob(Generic[T]):
     result: T | None = None
     reason: str = ""
     """Why the last try failed. It stays while the next one runs."""
@@ -40,20 +40,22 @@ class Jobs(Generic[T]):
 
     def __init__(self, ended: threading.Event) -> None:
         self._ended = ended
-        self._jobs: dict[Source, Job[T]] = {}
+        self._jobs: dict[Source, BackgroundJob[T]] = {}
 
-    def get(self, source: Source) -> Job[T]:
-        return self._jobs.get(source) or Job()
+    def get(self, source: Source) -> BackgroundJob[T]:
+        return self._jobs.get(source) or BackgroundJob()
 
     def is_due(self, source: Source) -> bool:
         job = self._jobs.get(source)
         return job is None or (not job.running and job.due <= time.monotonic())
 
-    def start(self, source: Source, work: Callable[[Job[T]], T], most: int, urgent: bool) -> None:
+    def start(
+        self, source: Source, work: Callable[[BackgroundJob[T]], T], most: int, urgent: bool
+    ) -> None:
         """Unless `most` are running. Urgent jobs have places of their own."""
         running = sum(job.running and job.urgent == urgent for job in self._jobs.values())
         if running < (max(most, _URGENT_AT_ONCE) if urgent else most):
-            job = self._jobs.setdefault(source, Job())
+            job = self._jobs.setdefault(source, BackgroundJob())
             job.running, job.urgent, job.result = True, urgent, None
             job.unwanted.clear()
             threading.Thread(target=self._run, args=(source, job, work), daemon=True).start()
@@ -73,7 +75,9 @@ class Jobs(Generic[T]):
         """Whether a job is running that has not failed before."""
         return any(job.running and not job.reason for job in self._jobs.values())
 
-    def _run(self, source: Source, job: Job[T], work: Callable[[Job[T]], T]) -> None:
+    def _run(
+        self, source: Source, job: BackgroundJob[T], work: Callable[[BackgroundJob[T]], T]
+    ) -> None:
         start, job.due, passing = time.monotonic(), math.inf, False
         try:
             job.result, job.reason = work(job), ""

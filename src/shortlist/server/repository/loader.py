@@ -19,7 +19,7 @@ from shortlist.schema import Description, Input
 from shortlist.server.admission.costs import Costs
 from shortlist.server.repository.catalog import Catalog, Version
 from shortlist.server.repository.copies import NAMES, Copies
-from shortlist.server.repository.jobs import Job, Jobs
+from shortlist.server.repository.jobs import BackgroundJob, Jobs
 from shortlist.server.repository.plan import Source
 from shortlist.server.telemetry import logs
 from shortlist.server.telemetry.input_health import WatchedModel, unwatched
@@ -99,7 +99,7 @@ class Loader:
         catalog: Catalog,
         served: bool,
         gently: bool,
-        _: Job[Version],
+        _: BackgroundJob[Version],
     ) -> Version:
         if gently:
             give_way()

@@ -17,7 +17,7 @@ from shortlist.server.repository.listing import Listing, Snapshot, is_lone_model
 from shortlist.server.repository.loader import Loader
 from shortlist.server.repository.observer import LastGood, Observer
 from shortlist.server.repository.plan import ModelPlan, Plan, Source, WorkerReport
-from shortlist.server.repository.policy import Decision, Outcome
+from shortlist.server.repository.policy import Decision, LoadOutcome
 from shortlist.server.repository.routing import ROUTING_FILE, read_routing
 from shortlist.server.settings import Settings
 from shortlist.server.telemetry import logs
@@ -90,20 +90,20 @@ class Planner:
                 plan = Plan(models, started=False, withheld=plan.withheld | {source.model})
         self._adopt(plan)
 
-    def outcome(self, source: Source) -> Outcome:
+    def outcome(self, source: Source) -> LoadOutcome:
         """A version counts as loaded once every worker has it, so that all can switch at once."""
         job, is_pipeline = self._loader.jobs.get(source), source in self._loader.members
         if job.result is None:
             reason = job.reason or self._copies.failure(source)
-            return Outcome(None, "" if is_pipeline and self._awaits_models(source) else reason)
+            return LoadOutcome(None, "" if is_pipeline and self._awaits_models(source) else reason)
         if source not in self._model(source.model).served.values():
             patient = time.monotonic() < job.ended + 3 * job.took + _PATIENCE_SECONDS
             for report in self._reports:
                 if source.key in report.failed and not is_pipeline:
-                    return Outcome(None, report.failed[source.key])
+                    return LoadOutcome(None, report.failed[source.key])
                 if source.key not in report.loaded and patient:
-                    return Outcome()
-        return Outcome(job.result)
+                    return LoadOutcome()
+        return LoadOutcome(job.result)
 
     def schema(self, source: Source) -> tuple[Schema | None, bool]:
         self.inspected.add(source)

@@ -21,7 +21,7 @@ COMPARED_AT_START = 5
 
 
 @dataclass(frozen=True)
-class Outcome:
+class LoadOutcome:
     """Of loading a version. It is under way while there is neither a version nor a reason."""
 
     version: Version | None = None
@@ -34,7 +34,7 @@ class Loads(Protocol):
     catalog: Catalog
     provided: Collection[str]
 
-    def outcome(self, source: Source) -> Outcome: ...
+    def outcome(self, source: Source) -> LoadOutcome: ...
 
     def schema(self, source: Source) -> tuple[Schema | None, bool]:
         """Without loading it. With whether the answer is final."""

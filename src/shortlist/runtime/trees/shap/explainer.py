@@ -22,7 +22,7 @@ _TABLE_DEPTH = 10
 _MOST_WORK = 1 << 28
 
 
-class Explainer:
+class ShapProgram:
     """Its steps add to a result of zeros, whose shape is (rows, outputs, inputs + 1)."""
 
     def __init__(self, forest: WeightedForest, kernel: Kernel, inputs: int) -> None:
