@@ -27,7 +27,7 @@ def learn_in_parallel(
     with team.folder() as folder:
         checkpoint.save(state, folder, data)
         (folder / ROWS).write_bytes(pickle.dumps(vars(data)))
-        last, _ = team.train("torch.TorchTrainer", _work, folder)
+        last = team.train("torch.TorchTrainer", _work, folder)
         return checkpoint.load(last, data), (last / "losses.txt").read_text().splitlines()
 
 

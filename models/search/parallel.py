@@ -28,7 +28,7 @@ def fit_in_parallel(data: Judgements, params: Params, team: workers.Workers) -> 
         for rank, shard in enumerate(shards(data, team.count)):
             parts = {"features": shard.features, "grades": shard.grades, "queries": shard.queries}
             np.savez(folder / f"{rank}.npz", **parts, scale=np.unique(data.grades))
-        last, _ = team.train("lightgbm.LightGBMTrainer", _work, folder)
+        last = team.train("lightgbm.LightGBMTrainer", _work, folder)
         return lightgbm.Booster(model_file=last / MODEL)
 
 

@@ -38,10 +38,15 @@ def ray_mapper(address: str) -> Iterator[Mapper]:
         yield partial(_map, ray)
 
 
+def is_local(address: str) -> bool:
+    """Whether the Ray cluster at this address is on this machine."""
+    return address == "local" or address.startswith(("127.0.0.1:", "localhost:"))
+
+
 @contextmanager
 def ray_session(address: str) -> Iterator[Any]:
     """The `ray` module, connected to `address` or, if that is "local", to a new cluster."""
-    here = address == "local" or address.startswith(("127.0.0.1:", "localhost:"))
+    here = is_local(address)
     with patch.dict(os.environ, _QUIET | (_LOOPBACK if here else {})), ExitStack() as stack:
         try:
             import ray

@@ -1,6 +1,5 @@
 """The figures of one run. Latencies are in milliseconds."""
 
-import os
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +9,7 @@ from shortlist.inputs.frame import Array
 from shortlist.loadtest.harness import Run
 from shortlist.loadtest.load import Load
 from shortlist.loadtest.samples import EXPIRED, NOT_SENT, OK, Samples
+from shortlist.system.cores import usable_cores
 
 PERCENTILES = {"p50": 50.0, "p90": 90.0, "p95": 95.0, "p99": 99.0, "p99.9": 99.9}
 
@@ -111,9 +111,8 @@ def _generator_limit(run: Run, p99: float) -> str | None:
     lag = percentiles(run.samples.lag).get("p99", 0.0)
     if run.load.rate and lag > max(_LATE_MS, p99 / 2):
         return f"it sent 1% of the requests over {lag:,.0f} ms late"
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     used = run.generator_cpu_seconds
-    busy = max(*used, sum(used) / (cores or 1)) / run.seconds
+    busy = max(*used, sum(used) / usable_cores()) / run.seconds
     return f"it used {busy:.0%} of a core per process" if busy > _BUSY else None
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from shortlist.batch.cluster import ray_session
+from shortlist.batch.cluster import is_local, ray_session
 from shortlist.errors import InputError, UnavailableError
 
 RESTARTS = 3
@@ -44,13 +44,9 @@ class Workers:
         if args.workers == 1 and args.ray is None:
             return None
         workers = Workers(args.workers, args.ray or "local", args.storage)
-        if not workers.here and args.storage is None:
+        if not is_local(workers.address) and args.storage is None:
             raise InputError("a cluster needs --storage DIR, a folder that all its nodes mount")
         return workers
-
-    @property
-    def here(self) -> bool:
-        return self.address == "local" or self.address.startswith(("127.0.0.1:", "localhost:"))
 
     @contextmanager
     def folder(self) -> Iterator[Path]:
@@ -60,8 +56,8 @@ class Workers:
         with tempfile.TemporaryDirectory(prefix="training-", dir=self.storage) as folder:
             yield Path(folder).resolve()
 
-    def train(self, trainer: str, loop: Callable[[Path], None], folder: Path) -> tuple[Path, Any]:
-        """Run `loop(folder)` on each worker. Gives the last checkpoint, and what came with it.
+    def train(self, trainer: str, loop: Callable[[Path], None], folder: Path) -> Path:
+        """Run `loop(folder)` on each worker. Gives the folder of the last checkpoint.
 
         `trainer` is a class such as "torch.TorchTrainer". The code of the loop's package is sent
         along, so the nodes need the recipe's libraries but not its folder.
@@ -69,7 +65,7 @@ class Workers:
         # Gloo would listen on the address of the host's name.
         loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
         with (
-            patch.dict(os.environ, loopback if self.here else {}),
+            patch.dict(os.environ, loopback if is_local(self.address) else {}),
             ray_session(self.address) as ray,
         ):
             library, _, name = trainer.partition(".")
@@ -95,7 +91,7 @@ class Workers:
                 result = run.fit()
             except train.TrainingFailedError as error:
                 raise UnavailableError(f"the workers failed: {str(error)[-1500:]}") from None
-        return Path(result.checkpoint.path), result.metrics
+        return Path(result.checkpoint.path)
 
 
 def _smallest_node(ray: Any) -> int:
